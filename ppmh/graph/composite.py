@@ -1,0 +1,158 @@
+"""Functions built from the primitive operations."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppmh.graph import elementwise as ew
+from ppmh.graph import reductions
+from ppmh.graph.data import BOOL, FLOAT
+from ppmh.graph.indexing import concatenate, stack
+from ppmh.graph.node import Node, as_node, numpy_name
+from ppmh.graph.views import broadcast_to, moveaxis, squeeze
+
+
+@numpy_name("isnan")
+def isnan(x: Any) -> Node:
+    """Return where `x` is NaN."""
+    return ew.not_equal(x, x)
+
+
+@numpy_name("isfinite")
+def isfinite(x: Any) -> Node:
+    """Return where `x` is neither infinite nor NaN."""
+    return ew.absolute(x) < np.inf
+
+
+@numpy_name("isinf")
+def isinf(x: Any) -> Node:
+    """Return where `x` is infinite."""
+    return ew.absolute(x) == np.inf
+
+
+@numpy_name("logical_and")
+def logical_and(x: Any, y: Any) -> Node:
+    """Return where both are true."""
+    return ew.cast(x, BOOL) & ew.cast(y, BOOL)
+
+
+@numpy_name("logical_or")
+def logical_or(x: Any, y: Any) -> Node:
+    """Return where either is true."""
+    return ew.cast(x, BOOL) | ew.cast(y, BOOL)
+
+
+@numpy_name("logical_not")
+def logical_not(x: Any) -> Node:
+    """Return where `x` is false."""
+    return ~ew.cast(x, BOOL)
+
+
+@numpy_name("clip")
+def clip(x: Any, lower: Any, upper: Any) -> Node:
+    """Limit `x` to a range; None leaves an end open."""
+    x = as_node(x) if lower is None else ew.maximum(x, lower)
+    return x if upper is None else ew.minimum(x, upper)
+
+
+@numpy_name("xlogy")
+def xlogy(x: Any, y: Any) -> Node:
+    """Return `x * log(y)`, which is 0 where `x` is."""
+    return ew.where(ew.equal(x, 0), 0.0, x * ew.log(y))
+
+
+@numpy_name("xlog1py")
+def xlog1py(x: Any, y: Any) -> Node:
+    """Return `x * log(1 + y)`, which is 0 where `x` is."""
+    return ew.where(ew.equal(x, 0), 0.0, x * ew.log1p(y))
+
+
+@numpy_name("logit")
+def logit(p: Any) -> Node:
+    """Return the log-odds of a probability."""
+    return ew.log(p) - ew.log1p(-as_node(p))
+
+
+@numpy_name("betaln")
+def betaln(a: Any, b: Any) -> Node:
+    """Return the logarithm of the beta function."""
+    return ew.gammaln(a) + ew.gammaln(b) - ew.gammaln(ew.add(a, b))
+
+
+def log1mexp(x: Any) -> Node:
+    """Return `log(1 - exp(x))` for x ≤ 0, accurately at both ends."""
+    return ew.where(ew.greater(x, -math.log(2)), ew.log(-ew.expm1(x)), ew.log1p(-ew.exp(x)))
+
+
+@numpy_name("logaddexp")
+def logaddexp(x: Any, y: Any) -> Node:
+    """Return `log(exp(x) + exp(y))` without overflow."""
+    high, low = ew.maximum(x, y), ew.minimum(x, y)
+    return high + ew.softplus(ew.where(isinf(high), -np.inf, low - high))
+
+
+def logdiffexp(x: Any, y: Any) -> Node:
+    """Return `log(exp(x) - exp(y))` without overflow."""
+    return x + log1mexp(ew.where(ew.equal(y, -np.inf), -np.inf, ew.subtract(y, x)))
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return `log(sum(exp(x)))` without overflow."""
+    x = ew.cast(x, FLOAT)
+    largest = ew.stop_gradient(reductions.max(x, axis, keepdims=True))
+    shift = ew.where(isfinite(largest), largest, 0.0)
+    total = shift + ew.log(reductions.sum(ew.exp(x - shift), axis, keepdims=True))
+    return total if keepdims else squeeze(total, tuple(range(x.ndim)) if axis is None else axis)
+
+
+def log_softmax(x: Any, axis: Any = None) -> Node:
+    """Return the logarithm of `softmax`."""
+    return x - logsumexp(x, axis, keepdims=True)
+
+
+def softmax(x: Any, axis: Any = None) -> Node:
+    """Return `exp(x)`, scaled to sum to 1 along an axis, by default over all elements."""
+    return ew.exp(log_softmax(x, axis))
+
+
+@numpy_name("diff")
+def diff(x: Any, n: int = 1, axis: int = -1) -> Node:
+    """Return the n-th differences along an axis."""
+    result = moveaxis(x, axis, -1)
+    for _ in range(n):
+        result = result[..., 1:] - result[..., :-1]
+    return moveaxis(result, -1, axis)
+
+
+def _filled_like(x: Any, value: float) -> Node:
+    x = as_node(x)
+    filler = ew.cast(value, x.dtype)
+    return ew.where(True, filler, x) if x.resizable else broadcast_to(filler, x.shape)
+
+
+@numpy_name("zeros_like")
+def zeros_like(x: Any) -> Node:
+    """Return zeros in the shape of `x`."""
+    return _filled_like(x, 0)
+
+
+@numpy_name("ones_like")
+def ones_like(x: Any) -> Node:
+    """Return ones in the shape of `x`."""
+    return _filled_like(x, 1)
+
+
+@numpy_name("column_stack")
+def column_stack(columns: Any) -> Node:
+    """Join vectors and matrices side by side."""
+    nodes = map(as_node, columns)
+    return concatenate([stack([x], 1) if x.ndim == 1 else x for x in nodes], 1)
+
+
+numpy_name("reciprocal")(lambda x: 1 / x)
+numpy_name("log2")(lambda x: ew.log(x) / math.log(2))
+numpy_name("log10")(lambda x: ew.log(x) / math.log(10))
+numpy_name("exp2")(lambda x: 2.0**x)
+numpy_name("hypot")(lambda x, y: ew.sqrt(ew.square(x) + ew.square(y)))
+numpy_name("arctanh")(lambda x: 0.5 * (ew.log1p(x) - ew.log1p(-x)))

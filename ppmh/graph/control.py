@@ -1,0 +1,151 @@
+"""Loops, and calls back into Python."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
+from ppmh.graph.elementwise import cast
+from ppmh.graph.node import Node, Op, as_node, placeholder
+from ppmh.graph.traverse import descendants, evaluate, substitute, toposort
+from ppmh.graph.views import broadcast_to
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """One pass of a loop, whose node has the inputs (count, *starts, *captured)."""
+
+    index: Node
+    carried: tuple[Node, ...]
+    results: tuple[Node, ...]
+    captured: tuple[Node, ...]  # what the results use that no pass changes
+
+
+class _Loop(Op):
+    folds = False
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return (), FLOAT
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        body: Body = node.attr
+        split = 1 + len(body.carried)
+        state = list(values[1:split])
+        given = dict(zip(body.captured, values[split:], strict=True))
+        for index in range(values[0]):
+            given |= {body.index: index, **dict(zip(body.carried, state, strict=True))}
+            state = evaluate(body.results, given)
+        return state
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        body: Body = node.attr
+        split = 1 + len(body.carried)
+        results = substitute(body.results, dict(zip(body.captured, inputs[split:], strict=True)))
+        return _close(inputs[0], inputs[1:split], body.index, body.carried, results)
+
+
+class _Result(Op):
+    """One carried value after a loop's last pass."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        carried = inputs[0].attr.carried[attr]
+        return carried.shape, carried.dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return values[0][node.attr]
+
+
+LOOP = _Loop("loop")
+RESULT = _Result("result")
+
+
+def _close(
+    count: Node,
+    starts: Sequence[Node],
+    index: Node,
+    carried: Sequence[Node],
+    results: Sequence[Node],
+) -> Node:
+    order = toposort(results)
+    inside = descendants(order, [index, *carried])
+    used = [source for node in order if node in inside for source in node.inputs]
+    captured = tuple(dict.fromkeys(node for node in [*used, *results] if node not in inside))
+    body = Body(index, tuple(carried), tuple(results), captured)
+    return LOOP(count, *starts, *captured, attr=body)
+
+
+def loop(
+    count: Any, starts: Sequence[Any], step: Callable[[Node, list[Node]], Sequence[Any]]
+) -> list[Node]:
+    """Apply `step(index, values) -> values` `count` times, and return the last values.
+
+    `count` must be the same in every chain. A count of 0 or 1 makes this a conditional.
+    Loops have no gradient.
+    """
+    count, values = cast(count, INT), [as_node(start) for start in starts]
+    index = placeholder("index", (), INT)
+    carried = [placeholder("carried", value.shape, value.dtype) for value in values]
+    results = [
+        broadcast_to(cast(result, old.dtype), old.shape)
+        for result, old in zip(step(index, list(carried)), carried, strict=True)
+    ]
+    if count.is_constant and count.attr == 1:
+        return substitute(results, {index: as_node(0), **dict(zip(carried, values, strict=True))})
+    moving = [i for i, result in enumerate(results) if result is not carried[i]]
+    still = {old: values[i] for i, old in enumerate(carried) if results[i] is old}
+    node = _close(
+        count,
+        [values[i] for i in moving],
+        index,
+        [carried[i] for i in moving],
+        substitute([results[i] for i in moving], still),
+    )
+    for position, i in enumerate(moving):
+        values[i] = RESULT(node, attr=position)
+    return values
+
+
+class Callback:
+    """A Python function inside a graph. It is called once for all chains.
+
+    Every argument arrives with one row per chain that needs the call, and is the callee's to keep.
+    """
+
+    shape: Shape = ()
+    dtype: np.dtype = FLOAT
+
+    def __call__(self, *rows: Array) -> Any:
+        """Return one result per row."""
+        raise NotImplementedError
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
+        """Return the cotangent of argument `position`, if the derivative is known."""
+        return None
+
+
+class _Call(Op):
+    """Inputs are (needed, *arguments). Where `needed` is false, the result is zero."""
+
+    folds = False
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return attr.shape, attr.dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        needed, *arguments = values
+        if not needed:
+            return np.zeros(node.shape, node.dtype)
+        return node.attr(*(np.array([argument]) for argument in arguments))[0]
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
+        return node.attr.pullback(node, cotangent, position - 1)
+
+
+CALL = _Call("call")
+
+
+def call(callback: Callback, *arguments: Any, needed: Any = True) -> Node:
+    """Return the callback's result as an expression."""
+    return CALL(cast(needed, BOOL), *arguments, attr=callback)

@@ -1,0 +1,40 @@
+"""Users' data, in whatever container, as arrays of the graph's three dtypes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+FLOAT, INT, BOOL = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
+_BY_KIND = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
+
+
+def standard_dtype(dtype: Any) -> np.dtype:
+    """Return the graph's dtype for any real NumPy dtype."""
+    return _BY_KIND[np.dtype(dtype).kind]
+
+
+def as_array(data: Any) -> Array:
+    """Copy data by position into a float64, int64 or bool array. Gaps become NaN."""
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        data = data.astype(FLOAT).filled(np.nan)
+    values = np.asarray(data)
+    if values.dtype == object and data is not None:
+        values = _from_objects(values)
+    if values.dtype.kind not in _BY_KIND:
+        raise TypeError(f"Expected real numbers, but got {data!r:.80}. Convert it to numbers.")
+    too_large = values.dtype == np.uint64 and values.max(initial=0) > np.iinfo(INT).max
+    return np.array(values, FLOAT if too_large else standard_dtype(values.dtype), order="C")
+
+
+def _from_objects(values: Array) -> Array:
+    import pandas as pd  # only columns with gaps or mixed types need it
+
+    filled = np.array(np.where(pd.isna(values), np.nan, values).tolist())
+    try:
+        return filled.astype(FLOAT) if filled.dtype == object else filled  # Decimal, Fraction
+    except (TypeError, ValueError):
+        return filled

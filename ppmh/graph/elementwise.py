@@ -1,0 +1,255 @@
+"""The table of element-wise operations: NumPy value, dtype rule and derivatives."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppmh.graph.data import BOOL, FLOAT, INT, Shape, standard_dtype
+from ppmh.graph.node import FUNCTIONS, OPS, Node, Op, as_node, numpy_name, trusted_constant
+from ppmh.graph.views import BROADCAST, broadcast_to, common_shape
+
+Derivative = Callable[..., Node] | None  # (cotangent, result, *inputs) -> the input's cotangent
+Identity = Callable[..., Node | None]  # (*inputs) -> a cheaper node of the same value
+
+IDENTITIES: dict[str, Identity] = {}
+
+
+def _widest(nodes: tuple[Node, ...], least: np.dtype) -> np.dtype:
+    dtypes = {least, *(node.dtype for node in nodes)}
+    return FLOAT if FLOAT in dtypes else INT if INT in dtypes else BOOL
+
+
+def _input_dtypes(rule: str, inputs: tuple[Node, ...]) -> list[np.dtype]:
+    if rule == "choice":
+        return [BOOL, *[_widest(inputs[1:], BOOL)] * 2]
+    if rule == "guard":
+        return [BOOL, FLOAT]
+    if rule == "bits" and any(node.dtype == FLOAT for node in inputs):
+        raise TypeError("&, |, ^ and ~ need conditions or integers. Put comparisons in brackets.")
+    least = {"real": FLOAT, "bits": BOOL}.get(rule, INT)
+    return [_widest(inputs, least)] * len(inputs)
+
+
+def compact(node: Node) -> Node:
+    """Return the smallest node that broadcasts to this one."""
+    if node.op is BROADCAST:
+        return node.inputs[0]
+    if node.is_constant and node.size > 1 and 0 in node.attr.strides:
+        if not any(node.attr.strides):
+            return as_node(node.attr.flat[0])
+        kept = tuple(slice(None if stride else 1) for stride in node.attr.strides)
+        core = node.attr[kept]
+        return node if core.shape == node.shape else trusted_constant(core)
+    return node
+
+
+class Elementwise(Op):
+    """An operation on broadcast inputs. `rule` says how their dtypes are promoted."""
+
+    def __init__(self, name: str, function: Any, rule: str, *derivatives: Derivative) -> None:
+        super().__init__(name)
+        self.function, self.rule, self.derivatives = function, rule, derivatives
+        FUNCTIONS[name] = self
+
+    def __call__(self, *operands: Any, attr: Any = None) -> Node:
+        inputs = tuple(map(as_node, operands))
+        if len(inputs) != len(self.derivatives):
+            raise TypeError(f"{self.name} takes {len(self.derivatives)} arguments.")
+        return self.make(tuple(map(cast, inputs, _input_dtypes(self.rule, inputs))), attr)
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        shape = common_shape(*(node.shape for node in inputs))
+        return shape, BOOL if self.rule == "compare" else inputs[-1].dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return self.function(*values)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
+        derivative = self.derivatives[position]
+        return derivative(cotangent, node, *node.inputs) if derivative else None
+
+    def simplify(self, node: Node) -> Node | None:
+        cores = tuple(map(compact, node.inputs))
+        if any(core is not source for core, source in zip(cores, node.inputs, strict=True)):
+            return broadcast_to(self.make(cores, node.attr), node.shape)
+        identity = IDENTITIES.get(self.name)
+        if identity is None or (simpler := identity(*node.inputs)) is None:
+            return None
+        return broadcast_to(cast(simpler, node.dtype), node.shape)
+
+
+class _Cast(Elementwise):
+    def __call__(self, *operands: Any, attr: Any = None) -> Node:
+        node = as_node(operands[0])
+        return node if node.dtype == attr else self.make((node,), attr)
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return inputs[0].shape, attr
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return np.asarray(values[0]).astype(node.dtype)
+
+
+CAST = _Cast("cast", None, "", None)
+
+
+@numpy_name("astype")
+def cast(x: Any, dtype: Any) -> Node:
+    """Convert to floats, integers or booleans."""
+    if isinstance(x, Node) and x.dtype is dtype:
+        return x
+    return CAST(x, attr=standard_dtype(dtype))
+
+
+def _scipy(name: str) -> Callable[..., Any]:
+    def call(*values: Any) -> Any:
+        import scipy.special  # a fifth of a second that many models never need
+
+        return getattr(scipy.special, name)(*values)
+
+    return call
+
+
+def _numpy(name: str, rule: str, *derivatives: Derivative) -> Elementwise:
+    return Elementwise(name, getattr(np, name), rule, *derivatives)
+
+
+class Special(Elementwise):
+    """A function of `scipy.special`; compiled code calls its C entry point of the same name."""
+
+    def __init__(self, name: str, *derivatives: Derivative) -> None:
+        super().__init__(name, _scipy(name), "real", *derivatives)
+
+
+def _same(g: Node, *_: Node) -> Node:
+    return g
+
+
+def _sigmoid(x: Any) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1.0, small) / (1.0 + small)
+
+
+def _power_by_base(g: Node, _: Node, x: Node, y: Node) -> Node:
+    return g * where(y == 0, 0.0, y * x ** (y - 1))
+
+
+def _power_by_exponent(g: Node, out: Node, x: Node, _: Node) -> Node:
+    return g * out * log(where(x == 0, 1.0, x))
+
+
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+add = _numpy("add", "number", _same, _same)
+subtract = _numpy("subtract", "number", _same, lambda g, *_: -g)
+multiply = _numpy("multiply", "number", lambda g, _, x, y: g * y, lambda g, _, x, y: g * x)
+divide = _numpy(
+    "divide", "real", lambda g, _, x, y: g * (1 / y), lambda g, out, x, y: -(g * out) * (1 / y)
+)
+floor_divide = _numpy("floor_divide", "number", None, None)
+remainder = _numpy("remainder", "number", _same, lambda g, _, x, y: -g * (x // y))
+power = _numpy("power", "real", _power_by_base, _power_by_exponent)
+negative = _numpy("negative", "number", lambda g, *_: -g)
+absolute = _numpy("absolute", "number", lambda g, _, x: g * sign(x))
+sign = _numpy("sign", "number", None)
+square = _numpy("square", "number", lambda g, _, x: (2 * g) * x)
+sqrt = _numpy("sqrt", "real", lambda g, out, x: (0.5 * g) / out)
+floor = _numpy("floor", "real", None)
+ceil = _numpy("ceil", "real", None)
+rint = _numpy("rint", "real", None)
+maximum = _numpy(
+    "maximum",
+    "number",
+    lambda g, _, x, y: where(x >= y, g, 0.0),
+    lambda g, _, x, y: where(x >= y, 0.0, g),
+)
+minimum = _numpy(
+    "minimum",
+    "number",
+    lambda g, _, x, y: where(x <= y, g, 0.0),
+    lambda g, _, x, y: where(x <= y, 0.0, g),
+)
+
+exp = _numpy("exp", "real", lambda g, out, x: g * out)
+expm1 = _numpy("expm1", "real", lambda g, _, x: g * exp(x))
+log = _numpy("log", "real", lambda g, _, x: g / x)
+log1p = _numpy("log1p", "real", lambda g, _, x: g / (1 + x))
+sigmoid = Elementwise("sigmoid", _sigmoid, "real", lambda g, out, x: g * out * sigmoid(-x))
+softplus = Elementwise(
+    "softplus", lambda x: np.logaddexp(0.0, x), "real", lambda g, _, x: g * sigmoid(x)
+)
+sin = _numpy("sin", "real", lambda g, _, x: g * cos(x))
+cos = _numpy("cos", "real", lambda g, _, x: -g * sin(x))
+tan = _numpy("tan", "real", lambda g, out, x: g * (1 + square(out)))
+arcsin = _numpy("arcsin", "real", lambda g, _, x: g / sqrt(1 - square(x)))
+arccos = _numpy("arccos", "real", lambda g, _, x: -g / sqrt(1 - square(x)))
+arctan = _numpy("arctan", "real", lambda g, _, x: g / (1 + square(x)))
+arctan2 = _numpy(
+    "arctan2",
+    "real",
+    lambda g, _, y, x: g * x / (square(x) + square(y)),
+    lambda g, _, y, x: -g * y / (square(x) + square(y)),
+)
+sinh = _numpy("sinh", "real", lambda g, _, x: g * cosh(x))
+cosh = _numpy("cosh", "real", lambda g, _, x: g * sinh(x))
+tanh = _numpy("tanh", "real", lambda g, out, x: g * (1 - square(out)))
+
+gammaln = Special("gammaln", lambda g, _, x: g * digamma(x))
+digamma = Special("psi", None)
+erf = Special("erf", lambda g, _, x: g * _TWO_OVER_ROOT_PI * exp(-square(x)))
+erfc = Special("erfc", lambda g, _, x: -g * _TWO_OVER_ROOT_PI * exp(-square(x)))
+ndtr = Special("ndtr", lambda g, _, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI))
+ndtri = Special("ndtri", lambda g, out, x: g * exp(0.5 * square(out) + LOG_ROOT_TWO_PI))
+log_ndtr = Special("log_ndtr", lambda g, out, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI - out))
+gammaincinv = Special("gammaincinv", None, None)
+
+less = _numpy("less", "compare", None, None)
+less_equal = _numpy("less_equal", "compare", None, None)
+greater = _numpy("greater", "compare", None, None)
+greater_equal = _numpy("greater_equal", "compare", None, None)
+equal = _numpy("equal", "compare", None, None)
+not_equal = _numpy("not_equal", "compare", None, None)
+bitwise_and = _numpy("bitwise_and", "bits", None, None)
+bitwise_or = _numpy("bitwise_or", "bits", None, None)
+bitwise_xor = _numpy("bitwise_xor", "bits", None, None)
+invert = _numpy("invert", "bits", None)
+
+where = _numpy(
+    "where",
+    "choice",
+    None,
+    lambda g, _, condition, x, y: where(condition, g, 0.0),
+    lambda g, _, condition, x, y: where(condition, 0.0, g),
+)
+# guard(condition, x) is x where the condition holds and -inf elsewhere. Unlike `where`, it does
+# not mask the derivative, which has no meaning at -inf.
+guard = Elementwise("guard", lambda valid, x: np.where(valid, x, -np.inf), "guard", None, _same)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, "real", None)
+
+
+class _Named(Op):
+    """Gives a name to an expression, until its inputs are substituted."""
+
+    folds = False
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return values[0]
+
+    def make(self, inputs: tuple[Node, ...], attr: Any) -> Node:
+        return Node(self, inputs, attr, *self.infer(inputs, attr), resizable=True)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        return cotangent
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return inputs[0]
+
+
+NAMED = _Named("named")
+FUNCTIONS.update(positive=as_node, psi=OPS["psi"], expit=sigmoid, fabs=absolute)

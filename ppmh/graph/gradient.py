@@ -1,0 +1,61 @@
+"""Reverse-mode differentiation, from graph to graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppmh.graph import elementwise as ew
+from ppmh.graph.data import FLOAT
+from ppmh.graph.node import Node, as_node
+from ppmh.graph.reductions import sum_to_shape
+from ppmh.graph.traverse import descendants, toposort
+
+_BRANCHES = {ew.where, ew.maximum, ew.minimum}
+_FINITE_SLOPE = {ew.add, ew.subtract, ew.negative, ew.guard, ew.sigmoid, ew.softplus, *_BRANCHES}
+
+
+def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
+    """Return the derivative of the sum of `output` by each input, which may be any node.
+
+    A branch that `where` does not take adds nothing, even if its own derivative is NaN.
+    Operations without a derivative count as constant.
+    """
+    order = toposort([output], set(inputs))
+    active = descendants(order, inputs)
+    cotangents = {output: as_node(np.ones(output.shape))}
+    in_branch: set[Node] = set()
+    leaves = set(inputs)
+    for node in reversed(order):
+        if node in leaves or (cotangent := cotangents.pop(node, None)) is None:
+            continue
+        for position, source in enumerate(node.inputs):
+            if source not in active or source.dtype != FLOAT:
+                continue
+            if (part := node.op.pullback(node, cotangent, position)) is None:
+                continue
+            if node in in_branch or node.op in _BRANCHES:
+                in_branch.add(source)
+                if _can_be_infinite(node, position):
+                    part = ew.where(cotangent == 0, 0.0, part)
+            part = _summed(part, source)
+            cotangents[source] = cotangents[source] + part if source in cotangents else part
+    return [
+        cotangents[node] if node in cotangents else as_node(np.zeros(node.shape)) for node in inputs
+    ]
+
+
+def _can_be_infinite(node: Node, position: int) -> bool:
+    if node.op is ew.multiply and (factor := node.inputs[1 - position]).is_constant:
+        return not np.isfinite(factor.attr).all()
+    return isinstance(node.op, ew.Elementwise) and node.op not in _FINITE_SLOPE
+
+
+def _summed(part: Node, source: Node) -> Node:
+    """Sum a cotangent down to its input's shape, keeping shared factors out of the sum."""
+    if part.shape != source.shape and part.op is ew.negative:
+        return -_summed(part.inputs[0], source)
+    if part.size > source.size and part.op is ew.multiply:
+        for factor, rest in (part.inputs, part.inputs[::-1]):
+            if rest.shape == part.shape and factor.shape in ((), source.shape):
+                return factor * sum_to_shape(rest, source.shape)
+    return sum_to_shape(part, source.shape)

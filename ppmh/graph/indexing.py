@@ -1,0 +1,194 @@
+"""Indexing by integer arrays, its transpose, and joining arrays."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
+from ppmh.graph.elementwise import cast
+from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.views import SLICE, broadcast_to, common_shape, expand_dims, moveaxis, ravel
+
+
+def _clamped(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
+    pairs = zip(indices, shape, strict=False)
+    return tuple(np.clip(np.where(i < 0, i + n, i), 0, n - 1) for i, n in pairs)
+
+
+def _check_indices(indices: Sequence[Node], shape: Shape) -> None:
+    for index, length in zip(indices, shape, strict=False):
+        if index.size and not length:
+            raise IndexError("Cannot index into an axis of length 0.")
+        if index.is_constant:
+            outside = (index.attr < -length) | (index.attr >= length)
+            if outside.any():
+                raise IndexError(
+                    f"Index {index.attr[outside].flat[0]} is out of range for an axis of length "
+                    f"{length}. Indices run from 0 to {length - 1}."
+                )
+
+
+class _Gather(Op):
+    """`x[i, j, ...]` on the leading axes. An unknown index is clamped, so no read strays."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        x, *indices = inputs
+        _check_indices(indices, x.shape)
+        return common_shape(*(index.shape for index in indices)) + x.shape[len(indices) :], x.dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return values[0][_clamped(values[1:], node.inputs[0].shape)]
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        return scatter_add(cotangent, node.inputs[1:], node.inputs[0].shape)
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return self(inputs[0], *map(_as_index, inputs[1:]))
+
+
+class _ScatterAdd(Op):
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        _check_indices(inputs[1:], attr)
+        return attr, inputs[0].dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        result = np.zeros(node.shape, node.dtype)
+        np.add.at(result, _clamped(values[1:], node.shape), values[0])
+        return result
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        return GATHER(cotangent, *node.inputs[1:])
+
+
+class _Concatenate(Op):
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        others = {node.shape[:attr] + node.shape[attr + 1 :] for node in inputs}
+        if len(others) > 1 or len({node.ndim for node in inputs}) > 1:
+            shapes = ", ".join(dict.fromkeys(str(node.shape) for node in inputs))
+            raise ValueError(f"Cannot join shapes {shapes} along axis {attr}.")
+        rest, length = others.pop(), sum(node.shape[attr] for node in inputs)
+        return (*rest[:attr], length, *rest[attr:]), inputs[0].dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return np.concatenate(values, node.attr)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        axis = node.attr
+        start = sum(part.shape[axis] for part in node.inputs[:position])
+        stop = start + node.inputs[position].shape[axis]
+        return cotangent[(*[slice(None)] * axis, slice(start, stop))]
+
+    def simplify(self, node: Node) -> Node | None:
+        return node.inputs[0] if len(node.inputs) == 1 else None
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return concatenate(inputs, node.attr)
+
+
+GATHER = _Gather("gather")
+SCATTER_ADD = _ScatterAdd("scatter_add")
+CONCATENATE = _Concatenate("concatenate")
+
+
+def scatter_add(values: Any, indices: Sequence[Any], shape: Shape) -> Node:
+    """Return zeros of this shape with `values` added at `indices` of the leading axes."""
+    nodes = [_as_index(index) for index in indices]
+    spread = common_shape(*(index.shape for index in nodes)) + shape[len(nodes) :]
+    return SCATTER_ADD(broadcast_to(values, spread), *nodes, attr=shape)
+
+
+@numpy_name("concatenate")
+def concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
+    """Join arrays along an existing axis."""
+    nodes = [as_node(array) for array in arrays]
+    dtype = np.result_type(*{node.dtype for node in nodes})
+    axis = normalize_axis_index(axis, nodes[0].ndim)
+    return CONCATENATE(*(cast(node, dtype) for node in nodes), attr=axis)
+
+
+@numpy_name("stack")
+def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
+    """Join arrays of one shape along a new axis."""
+    return concatenate([expand_dims(array, axis) for array in arrays], axis)
+
+
+def _as_index(part: Any) -> Node:
+    index = as_node(part)
+    if index.dtype != FLOAT:
+        return index
+    if not index.is_constant:
+        raise IndexError(f"{index!r} holds floats and cannot be an index. Use .astype(int).")
+    fractional = ~np.isfinite(index.attr) | (index.attr != np.rint(index.attr))
+    if fractional.any():
+        raise IndexError(f"Index {index.attr[fractional].flat[0]} is not a whole number.")
+    return cast(index, INT)
+
+
+def _hashable(part: slice) -> tuple[int | None, ...]:
+    bounds = (part.start, part.stop, part.step)
+    if any(isinstance(bound, Node) and not bound.is_constant for bound in bounds):
+        raise IndexError(
+            "A slice's ends must be known numbers. To split at an unknown k, use "
+            "pm.math.switch(np.arange(n) < k, before, after)."
+        )
+    return tuple(None if bound is None else operator.index(np.asarray(bound)) for bound in bounds)
+
+
+def _parts(x: Node, key: Any) -> list[Any]:
+    """Return the key with masks as indices. Each part is None, ..., a slice, an int or a node."""
+    parts: list[Any] = []
+    masks = []
+    for part in key if isinstance(key, tuple) else (key,):
+        if part is None or part is Ellipsis or isinstance(part, slice):
+            parts.append(part)
+        elif (index := _as_index(part)).dtype != BOOL:
+            parts.append(int(index) if index.is_constant and not index.shape else index)
+        elif index.is_constant and index.shape:
+            masks.append((len(parts), index.shape))
+            parts.extend(map(as_node, np.nonzero(index.attr)))
+        else:
+            raise IndexError(f"Cannot select by the condition {index!r}. Use pm.math.switch.")
+    used = [part is not None and part is not Ellipsis for part in parts]
+    if sum(used) > x.ndim:
+        raise IndexError(f"{x!r} has shape {x.shape}, too few axes for {sum(used)} indices.")
+    for start, shape in masks:
+        skipped = any(part is Ellipsis for part in parts[:start]) * (x.ndim - sum(used))
+        axis = sum(used[:start]) + skipped
+        if x.shape[axis : axis + len(shape)] != shape:
+            raise IndexError(f"A mask of shape {shape} does not fit {x!r}, of shape {x.shape}.")
+    return parts
+
+
+@numpy_name("getitem")
+def getitem(x: Any, key: Any) -> Node:
+    """Index as NumPy does. Index arrays may be unknowns."""
+    x = as_node(x)
+    parts = _parts(x, key)
+    advanced = any(isinstance(part, Node) for part in parts)
+    spots = [i for i, part in enumerate(parts) if advanced and isinstance(part, Node | int)]
+    skipped = x.ndim - sum(part is not None and part is not Ellipsis for part in parts)
+    basic: list[Any] = []
+    axes = []
+    for spot, part in enumerate(parts):
+        if spot in spots:
+            axes.append(len(basic))
+            part = slice(None)
+        basic.extend([slice(None)] * skipped if part is Ellipsis else [part])
+    sliced = SLICE(x, attr=tuple(_hashable(p) if isinstance(p, slice) else p for p in basic))
+    if not advanced:
+        return sliced
+    picked = GATHER(moveaxis(sliced, axes, range(len(axes))), *(parts[spot] for spot in spots))
+    if spots[-1] - spots[0] >= len(spots):
+        return picked  # NumPy puts the axes of separated index arrays first
+    new = range(picked.ndim - sliced.ndim + len(axes))
+    return moveaxis(picked, new, [axes[0] + axis for axis in new])
+
+
+@numpy_name("take")
+def take(x: Any, indices: Any, axis: int | None = None) -> Node:
+    """Pick elements along one axis. This also looks up an unknown index in a NumPy array."""
+    x = ravel(x) if axis is None else as_node(x)
+    return getitem(x, (*[slice(None)] * normalize_axis_index(axis or 0, x.ndim), indices))

@@ -1,0 +1,173 @@
+"""Matrix products, Cholesky factors and triangular solves, over any leading axes."""
+
+from typing import Any
+
+import numpy as np
+
+from ppmh.graph.data import FLOAT, INT, Shape
+from ppmh.graph.elementwise import cast, log, where
+from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.views import common_shape, matrix_transpose, moveaxis, ravel, reshape
+
+
+def _check_square(x: Node, purpose: str) -> None:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"{purpose} needs a square matrix, but the shape is {x.shape}.")
+
+
+class _Matmul(Op):
+    """The product of two stacks of matrices."""
+
+    def __call__(self, *operands: Any, attr: Any = None) -> Node:
+        a, b = map(as_node, operands)
+        dtype = FLOAT if FLOAT in (a.dtype, b.dtype) else INT
+        return self.make((cast(a, dtype), cast(b, dtype)), None)
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        a, b = inputs
+        if a.shape[-1] != b.shape[-2]:
+            raise ValueError(f"Shapes {a.shape} and {b.shape} do not fit in a matrix product.")
+        return (*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return values[0] @ values[1]
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        a, b = node.inputs
+        if position == 0:
+            return self(cotangent, matrix_transpose(b))
+        return self(matrix_transpose(a), cotangent)
+
+    def simplify(self, node: Node) -> Node | None:
+        a, b = node.inputs
+        return a * b if a.shape[-1] == 1 else None
+
+
+class _Cholesky(Op):
+    """The lower factor, from the lower triangle. Without one, the diagonal holds a NaN or 0."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        _check_square(inputs[0], "A Cholesky factor")
+        return inputs[0].shape, FLOAT
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        (matrices,) = values
+        try:
+            return np.linalg.cholesky(matrices)
+        except np.linalg.LinAlgError:
+            if matrices.ndim == 2:
+                return np.tril(np.full(matrices.shape, np.nan))
+            return np.stack([self.compute(node, matrix) for matrix in matrices])
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        # Murray (2016), "Differentiation of the Cholesky decomposition", symmetrised.
+        size = node.shape[-1]
+        inner = matrix_transpose(node) @ tril(cotangent)
+        lower = inner * (0.5 * np.tri(size) - 0.25 * np.eye(size))
+        half = SOLVE_LOWER(node, lower + matrix_transpose(lower), attr=True)
+        return SOLVE_LOWER(node, matrix_transpose(half), attr=True)
+
+
+class _SolveLower(Op):
+    """Solves `L x = b` for matrices, or `L' x = b` when `attr` is true."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        factor, b = inputs
+        _check_square(factor, "A triangular solve")
+        if factor.shape[-1] != b.shape[-2]:
+            raise ValueError(f"Shapes {factor.shape} and {b.shape} do not fit in a solve.")
+        return common_shape(factor.shape[:-2], b.shape[:-2]) + b.shape[-2:], FLOAT
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        factor, b = values
+        matrix = np.swapaxes(factor, -1, -2) if node.attr else factor
+        size = matrix.shape[-1]
+        x = np.zeros(node.shape)
+        for row in reversed(range(size)) if node.attr else range(size):
+            done = slice(row + 1, None) if node.attr else slice(row)
+            known = (matrix[..., row, None, done] @ x[..., done, :])[..., 0, :]
+            x[..., row, :] = (b[..., row, :] - known) / matrix[..., row, row, None]
+        return x
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        back = self(node.inputs[0], cotangent, attr=not node.attr)
+        if position == 1:
+            return back
+        left, right = (node, back) if node.attr else (back, node)
+        return -tril(left @ matrix_transpose(right))
+
+
+MATMUL = _Matmul("matmul")
+CHOLESKY = _Cholesky("cholesky")
+SOLVE_LOWER = _SolveLower("solve_lower")
+
+
+@numpy_name("matmul")
+def matmul(a: Any, b: Any) -> Node:
+    """Multiply matrices or vectors, as `a @ b` does in NumPy."""
+    a, b = as_node(a), as_node(b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(
+            f"Shapes {a.shape} and {b.shape} do not fit in a matrix product: the last axis of "
+            "the first must match the rows of the second."
+        )
+    product = MATMUL(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
+    return product[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)]
+
+
+@numpy_name("dot")
+def dot(a: Any, b: Any) -> Node:
+    """Multiply as `numpy.dot` does."""
+    a, b = as_node(a), as_node(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    if b.ndim <= 2:
+        return a @ b
+    columns = moveaxis(b, -2, 0)
+    return reshape(a @ reshape(columns, (len(columns), -1)), a.shape[:-1] + columns.shape[1:])
+
+
+@numpy_name("outer")
+def outer(a: Any, b: Any) -> Node:
+    """Return the matrix of all products of an element of `a` and one of `b`."""
+    return ravel(a)[:, None] * ravel(b)
+
+
+@numpy_name("cholesky")
+def cholesky(x: Any) -> Node:
+    """Return the lower Cholesky factor of a symmetric, positive definite matrix."""
+    return CHOLESKY(cast(x, FLOAT))
+
+
+def solve_triangular(a: Any, b: Any, *, lower: bool = True, transposed: bool = False) -> Node:
+    """Solve `a x = b`, or `a' x = b`, for a triangular matrix and a vector or matrix `b`."""
+    a, b = cast(a, FLOAT), cast(b, FLOAT)
+    factor = a if lower else matrix_transpose(a)
+    x = SOLVE_LOWER(factor, b[:, None] if b.ndim == 1 else b, attr=transposed == lower)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@numpy_name("tril")
+def tril(x: Any, k: int = 0) -> Node:
+    """Set the elements above the k-th diagonal to zero."""
+    x = as_node(x)
+    return where(np.tri(x.shape[-2], x.shape[-1], k, dtype=bool), x, 0)
+
+
+def diagonal(x: Any) -> Node:
+    """Return the diagonal of the last two axes."""
+    x = as_node(x)
+    _check_square(x, "A diagonal")
+    return reshape(x, (*x.shape[:-2], x.shape[-1] ** 2))[..., :: x.shape[-1] + 1]
+
+
+@numpy_name("diag")
+def diag(x: Any) -> Node:
+    """Return a matrix's diagonal, or the diagonal matrix of a vector."""
+    x = as_node(x)
+    return where(np.eye(len(x), dtype=bool), x, 0) if x.ndim == 1 else diagonal(x)
+
+
+def logdet(x: Any) -> Node:
+    """Return the log-determinant of a symmetric, positive definite matrix."""
+    return 2 * log(diagonal(cholesky(x))).sum(-1)

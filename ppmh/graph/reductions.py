@@ -1,0 +1,175 @@
+"""Sums, products and maxima along axes, and running sums."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ppmh.graph.data import BOOL, INT, Shape
+from ppmh.graph.elementwise import Elementwise, add, cast, compact, maximum, multiply, where
+from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.views import broadcast_to, expand_dims, moveaxis, ravel, reshape
+
+
+def _axes(x: Node, axis: Any) -> tuple[int, ...]:
+    return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def _numeric(x: Any) -> Node:
+    x = as_node(x)
+    return cast(x, INT) if x.dtype == BOOL else x
+
+
+class Reduction(Op):
+    """Folds the axes in `attr` with `combine`, starting from `neutral`."""
+
+    def __init__(self, name: str, combine: Elementwise, neutral: float) -> None:
+        super().__init__(name)
+        self.combine, self.neutral = combine, neutral
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        (x,) = inputs
+        if self.combine is maximum and any(x.shape[axis] == 0 for axis in attr):
+            raise ValueError(f"An empty array, of shape {x.shape}, has no largest element.")
+        return tuple(n for axis, n in enumerate(x.shape) if axis not in attr), x.dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return self.combine.function.reduce(values[0], node.attr)
+
+    def simplify(self, node: Node) -> Node | None:
+        (x,) = node.inputs
+        if all(x.shape[axis] == 1 for axis in node.attr):
+            return reshape(x, node.shape)
+        if not x.size and node.size:
+            return broadcast_to(cast(self.neutral, x.dtype), node.shape)
+        if self.combine is not add or (core := compact(x)) is x or not x.size:
+            return None
+        core = reshape(core, (1,) * (x.ndim - core.ndim) + core.shape)
+        copies = math.prod(x.shape[axis] // core.shape[axis] for axis in node.attr)
+        return broadcast_to(copies * self(core, attr=node.attr), node.shape)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        (x,) = node.inputs
+        spread = broadcast_to(expand_dims(cotangent, node.attr), x.shape)
+        if self.combine is add:
+            return spread
+        result = expand_dims(node, node.attr)
+        return where(x == result, spread, 0.0) if self.combine is maximum else spread * result / x
+
+    def along(self, x: Any, axis: Any, keepdims: bool) -> Node:
+        x = _numeric(x)
+        axes = _axes(x, axis)
+        result = self(x, attr=axes)
+        return expand_dims(result, axes) if keepdims else result
+
+
+class _Cumsum(Op):
+    """The running sum along the last axis."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return np.cumsum(values[0], axis=-1)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
+        return self(cotangent[..., ::-1])[..., ::-1]
+
+
+class _Count(Op):
+    """The number of elements along some axes, which follows a resizable input."""
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return (), INT
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        return math.prod(np.shape(values[0])[axis] for axis in node.attr)
+
+    def simplify(self, node: Node) -> Node:
+        return as_node(math.prod(node.inputs[0].shape[axis] for axis in node.attr))
+
+
+SUM = Reduction("sum", add, 0.0)
+PROD = Reduction("prod", multiply, 1.0)
+MAX = Reduction("max", maximum, -np.inf)
+CUMSUM = _Cumsum("cumsum")
+COUNT = _Count("count")
+
+
+@numpy_name("sum")
+def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Add elements along some axes, by default all."""
+    return SUM.along(x, axis, keepdims)
+
+
+@numpy_name("prod")
+def prod(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Multiply elements along some axes, by default all."""
+    return PROD.along(x, axis, keepdims)
+
+
+@numpy_name("max", "amax")
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return the largest element along some axes, by default all."""
+    return MAX.along(x, axis, keepdims)
+
+
+@numpy_name("min", "amin")
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return the smallest element along some axes, by default all."""
+    return -max(-as_node(x), axis, keepdims)
+
+
+@numpy_name("any")
+def any_true(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return whether any element is true."""
+    x = cast(x, BOOL)
+    return sum(x, axis, keepdims) > 0 if x.shape else x
+
+
+@numpy_name("all")
+def all_true(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return whether every element is true."""
+    return ~any_true(~cast(x, BOOL), axis, keepdims)
+
+
+def count(x: Any, axis: Any = None) -> Node:
+    """Return the number of elements along some axes, by default all."""
+    x = as_node(x)
+    return COUNT(x, attr=_axes(x, axis))
+
+
+@numpy_name("mean")
+def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    """Average along some axes, by default all."""
+    return sum(x, axis, keepdims) / count(x, axis)
+
+
+@numpy_name("var")
+def var(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Node:
+    """Return the variance along some axes, by default all."""
+    return sum((x - mean(x, axis, True)) ** 2, axis, keepdims) / (count(x, axis) - ddof)
+
+
+@numpy_name("std")
+def std(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Node:
+    """Return the standard deviation along some axes, by default all."""
+    return var(x, axis, ddof, keepdims) ** 0.5
+
+
+@numpy_name("cumsum")
+def cumsum(x: Any, axis: int | None = None) -> Node:
+    """Return the running sum along an axis, by default of all elements."""
+    if axis is None:
+        return CUMSUM(ravel(_numeric(x)))
+    return moveaxis(CUMSUM(moveaxis(_numeric(x), axis, -1)), -1, axis)
+
+
+def sum_to_shape(x: Node, shape: Shape) -> Node:
+    """Undo broadcasting: add up the axes that `shape` lacks or holds once."""
+    if x.shape == shape:
+        return x
+    x = broadcast_to(x, np.broadcast_shapes(x.shape, shape))
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    return reshape(sum(x, tuple(i for i, n in enumerate(padded) if n != x.shape[i])), shape)
