@@ -2,6 +2,109 @@
 
 from ppmh.distributions import transforms
 from ppmh.distributions.base import Distribution
-from ppmh.distributions.normal import Normal
+from ppmh.distributions.bounded import Beta, Triangular, Uniform, VonMises
+from ppmh.distributions.categorical import Categorical, OrderedLogistic, OrderedProbit
+from ppmh.distributions.counts import (
+    Bernoulli,
+    BetaBinomial,
+    Binomial,
+    DiracDelta,
+    DiscreteUniform,
+    Geometric,
+    HyperGeometric,
+    NegativeBinomial,
+    Poisson,
+)
+from ppmh.distributions.functions import draw, icdf, logccdf, logcdf, logp
+from ppmh.distributions.mixtures import (
+    Mixture,
+    NormalMixture,
+    ZeroInflatedBinomial,
+    ZeroInflatedNegativeBinomial,
+    ZeroInflatedPoisson,
+)
+from ppmh.distributions.multivariate import (
+    Dirichlet,
+    DirichletMultinomial,
+    Multinomial,
+    MvNormal,
+    MvStudentT,
+)
+from ppmh.distributions.normal import HalfNormal, LogitNormal, LogNormal, Normal, SkewNormal
+from ppmh.distributions.positive import (
+    ChiSquared,
+    Exponential,
+    Gamma,
+    InverseGamma,
+    Pareto,
+    Wald,
+    Weibull,
+)
+from ppmh.distributions.real_line import (
+    Cauchy,
+    Flat,
+    Gumbel,
+    HalfCauchy,
+    HalfFlat,
+    HalfStudentT,
+    Laplace,
+    Logistic,
+    StudentT,
+)
 
-__all__ = ["Distribution", "Normal", "transforms"]
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
+    "ChiSquared",
+    "DiracDelta",
+    "Dirichlet",
+    "DirichletMultinomial",
+    "DiscreteUniform",
+    "Distribution",
+    "Exponential",
+    "Flat",
+    "Gamma",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfFlat",
+    "HalfNormal",
+    "HalfStudentT",
+    "HyperGeometric",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
+    "LogitNormal",
+    "Mixture",
+    "Multinomial",
+    "MvNormal",
+    "MvStudentT",
+    "NegativeBinomial",
+    "Normal",
+    "NormalMixture",
+    "OrderedLogistic",
+    "OrderedProbit",
+    "Pareto",
+    "Poisson",
+    "SkewNormal",
+    "StudentT",
+    "Triangular",
+    "Uniform",
+    "VonMises",
+    "Wald",
+    "Weibull",
+    "ZeroInflatedBinomial",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
+    "draw",
+    "icdf",
+    "logccdf",
+    "logcdf",
+    "logp",
+    "transforms",
+]

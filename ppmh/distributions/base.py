@@ -1,20 +1,19 @@
-"""What every distribution shares: naming, shapes, checks, and the two ways to draw."""
+"""What every distribution shares: naming, shapes, checks, tails, and the ways to draw."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions.supports import REAL, Support
-from ppmh.graph import FLOAT, Node, Noise, Shape, as_node
+from ppmh.distributions.arguments import VARIABLE_OPTIONS, check_call, first_failure, matching_form
+from ppmh.distributions.supports import REAL, Arrays, Range, Support, all_over_last
+from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node, loop
 from ppmh.graph.views import as_shape, common_shape
-
-VARIABLE_OPTIONS = ("observed", "initval", "transform", "default_transform", "dims")
 
 
 class Registry(Protocol):
@@ -22,8 +21,24 @@ class Registry(Protocol):
 
     def add_variable(self, name: str, make: Callable[[], Distribution], **options: Any) -> Node: ...
 
+    def add_deterministic(self, name: str, node: Node, dims: Any = None) -> Node: ...
+
+    def dim_lengths(self, dims: Any) -> tuple[int | None, ...]: ...
+
 
 OPEN_MODEL: ContextVar[Registry | None] = ContextVar("open_model", default=None)
+
+
+def open_model(family: type, name: Any) -> Registry:
+    """Return the model to which `family(name, ...)` adds its variable."""
+    if not isinstance(name, str):
+        raise TypeError(
+            f'The first argument must be a name, as in {family.__name__}("x", ...), not '
+            f"{name!r}. For a distribution without a name, use {family.__name__}.dist(...)."
+        )
+    if (model := OPEN_MODEL.get()) is None:
+        raise TypeError(f"Declare {name!r} inside a `with pm.Model():` block.")
+    return model
 
 
 class Distribution:
@@ -36,18 +51,13 @@ class Distribution:
     `typical`. Parameters are attributes that hold nodes, distributions or lists of them.
     """
 
-    parameters: ClassVar[dict[str, Support]] = {}  # attribute name and its valid values
+    parameters: dict[str, Support] = {}  # attribute name and its valid values; some may be unset
     dtype: np.dtype = FLOAT
     declared_shape: Shape | None = None
+    inner_axes = 0  # how many last batch axes of a component belong to one event of this family
 
-    def __new__(cls, name: str, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(name, str):
-            raise TypeError(
-                f'The first argument must be a name, as in {cls.__name__}("x", ...), not '
-                f"{name!r}. For a distribution without a name, use {cls.__name__}.dist(...)."
-            )
-        if (model := OPEN_MODEL.get()) is None:
-            raise TypeError(f"Declare {name!r} inside a `with pm.Model():` block.")
+    def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
+        model = open_model(cls, name)
         options = {key: kwargs.pop(key) for key in VARIABLE_OPTIONS if key in kwargs}
         return model.add_variable(name, lambda: cls.dist(*args, **kwargs), **options)
 
@@ -55,6 +65,7 @@ class Distribution:
     def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self:
         """Return an unnamed distribution. `shape` includes the event's axes; `size` does not."""
         self = object.__new__(cls)
+        check_call(cls.__name__, self.configure, args, kwargs)
         self.configure(*args, **kwargs)
         if size is not None:
             if shape is not None:
@@ -65,10 +76,14 @@ class Distribution:
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), vars(self)
 
+    def __repr__(self) -> str:
+        parts = [*map(repr, self.components()), *(f"{n}={v!r}" for n, v, _ in self._given())]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
     # What a family defines
 
     configure: Callable[..., None]
-    """Takes PyMC's arguments and calls `set_parameters`."""
+    """Takes PyMC's arguments and calls `set_parameters` or `set_one_of`."""
 
     @property
     def support(self) -> Support:
@@ -80,9 +95,40 @@ class Distribution:
         """The shape of one draw that does not split into independent parts."""
         return ()
 
+    def conditions(self) -> dict[str, Node]:
+        """Return what the parameters must meet together, each under its description."""
+        return {}
+
     def density(self, x: Node) -> Node:
         """Return the log-density, for valid parameters and `x` inside the support."""
         raise NotImplementedError
+
+    def log_below(self, x: Node) -> Node:
+        """Return log P(X ≤ x), for `x` in the support and below its upper end."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no logcdf, which Truncated and Censored also need."
+        )
+
+    def log_above(self, x: Node) -> Node:
+        """Return log P(X > x), for `x` in the support and below its upper end."""
+        return m.log1mexp(m.minimum(self.log_below(x), 0.0))
+
+    def quantile(self, log_p: Node, log_q: Node) -> Node:
+        """Return the least x that has these log-probabilities below and above it.
+
+        Both are given, since only the smaller is accurate. This default bisects asinh(x).
+        """
+        reach, passes = (710.0, 80) if self.dtype == FLOAT else (37.0, 60)
+
+        def halve(_: Node, ends: list[Node]) -> list[Node]:
+            middle = 0.5 * (ends[0] + ends[1])
+            x = m.sinh(middle)
+            enough = m.where(log_p < log_q, self.logcdf(x) >= log_p, self.logccdf(x) <= log_q)
+            return [m.where(enough, ends[0], middle), m.where(enough, middle, ends[1])]
+
+        shape = common_shape(log_p.shape, self.parameter_shape)
+        x = m.sinh(loop(passes, [np.full(shape, -reach), np.full(shape, reach)], halve)[1])
+        return x if self.dtype == FLOAT else m.floor(x)
 
     def random(self, rng: Any, size: Shape) -> Any:
         """Draw an array of shape `size + event_shape`, using NumPy's functions only.
@@ -100,20 +146,48 @@ class Distribution:
         """Return (a, b) if the unconstrained coordinate is a + b times a standard variable."""
         return None
 
-    # What follows from that
+    # Parameters and shapes
 
     def set_parameters(self, **values: Any) -> None:
         """Store parameters as nodes."""
+        family = type(self).__name__
         for name, value in values.items():
             if value is None:
-                raise TypeError(f"{type(self).__name__} needs the parameter `{name}`.")
-            setattr(self, name, as_node(value))
+                raise TypeError(f"{family} needs the parameter `{name}`.")
+            if isinstance(value, Distribution):
+                raise TypeError(
+                    f"{family} got an unnamed distribution as `{name}`. Make it a variable: "
+                    f'pm.{type(value).__name__}("{name}", ...).'
+                )
+            node, allowed = as_node(value), self.parameters[name]
+            if node.ndim < allowed.event_ndim:
+                raise ValueError(
+                    f"{family} got `{name}` of shape {node.shape}. It must be {allowed.describe()}."
+                )
+            setattr(self, name, node)
+
+    def set_one_of(self, *forms: str, **values: Any) -> str:
+        """Store the values that are not None, and return the form that names just those."""
+        given = {name: value for name, value in values.items() if value is not None}
+        form = matching_form(type(self).__name__, forms, list(given))
+        self.set_parameters(**given)
+        return form
+
+    def _given(self) -> list[tuple[str, Any, Support]]:
+        have = vars(self)
+        return [(name, have[name], s) for name, s in self.parameters.items() if name in have]
+
+    def components(self) -> list[Distribution]:
+        """Return the distributions from which this one is composed."""
+        parts = [part if isinstance(part, list) else [part] for part in vars(self).values()]
+        return [item for part in parts for item in part if isinstance(item, Distribution)]
 
     @property
     def parameter_shape(self) -> Shape:
         """The shape of the batch of distributions that the parameters describe."""
-        shapes = [(np.shape(getattr(self, n)), s.event_ndim) for n, s in self.parameters.items()]
-        return common_shape(*(shape[: len(shape) - event_ndim] for shape, event_ndim in shapes))
+        shapes = [(np.shape(value), allowed.event_ndim) for _, value, allowed in self._given()]
+        shapes += [(part.batch_shape, self.inner_axes) for part in self.components()]
+        return common_shape(*(shape[: max(len(shape) - inner, 0)] for shape, inner in shapes))
 
     @property
     def shape(self) -> Shape:
@@ -142,45 +216,47 @@ class Distribution:
 
     def valid(self) -> Node:
         """Return where the parameters describe a distribution."""
+        checks = [allowed.contains(as_node(value)) for _, value, allowed in self._given()]
+        checks += [all_over_last(part.valid(), self.inner_axes) for part in self.components()]
         valid = as_node(True)
-        for name, allowed in self.parameters.items():
-            valid &= allowed.contains(getattr(self, name))
+        for check in [*checks, *self.conditions().values()]:
+            valid &= check
         return valid
 
     def check_parameters(self) -> None:
         """Raise if a parameter that is already known is not allowed."""
-        for name, allowed in self.parameters.items():
-            value = getattr(self, name)
-            good = allowed.contains(value) & (
-                value.ndim > 0 and allowed.event_ndim > 0 or value == value
-            )
-            if good.is_constant and not good.attr.all():
-                bad = value.attr[
-                    ~np.broadcast_to(good.attr, value.shape[: value.ndim - allowed.event_ndim])
-                ][0]
-                raise ValueError(
-                    f"{type(self).__name__} got {name}={bad}. It must be {allowed.describe()}."
-                )
-
-    def logp(self, value: Any) -> Node:
-        """Return the log-density of each event: -inf outside the support or if not `valid`."""
-        value = as_node(value)
-        density = m.guard(self.support.contains(value), self.density(value))
-        batch = value.shape[: value.ndim - len(self.event_shape)]
-        return m.broadcast_to(m.guard(self.valid(), density), common_shape(batch, self.batch_shape))
+        family = type(self).__name__
+        for name, value, allowed in self._given():
+            if (good := allowed.contains(value)).is_constant and not good.attr.all():
+                bad = first_failure(good, value, allowed.event_ndim)
+                raise ValueError(f"{family} got {name}={bad}. It must be {allowed.describe()}.")
+        for part in self.components():
+            part.check_parameters()
+        for need, good in self.conditions().items():
+            if (good := as_node(good)).is_constant and not good.attr.all():
+                got = [f"{n}={first_failure(good, v, s.event_ndim)}" for n, v, s in self._given()]
+                raise ValueError(f"{family} got {', '.join(got)}. It needs {need}.")
 
     def map(self, replace: Callable[[Node], Any]) -> Self:
         """Return a copy with every parameter replaced, by another node or by its value."""
+        return self._rebuilt(lambda value, _: replace(value), 0, keep_shape=True)
 
-        def mapped(part: Any) -> Any:
-            if isinstance(part, list):
-                return [mapped(item) for item in part]
+    def rearrange(self, change: Callable[[Any, int], Any]) -> Self:
+        """Return a copy with `change(parameter, its number of non-batch axes)` as parameters."""
+        return self._rebuilt(change, 0, keep_shape=False)
+
+    def _rebuilt(self, change: Callable[[Any, int], Any], inner: int, keep_shape: bool) -> Self:
+        def rebuilt(part: Any, event_ndim: int) -> Any:
             if isinstance(part, Distribution):
-                return part.map(replace)
-            return replace(part) if isinstance(part, Node) else part
+                return part._rebuilt(change, inner + self.inner_axes, keep_shape)
+            if isinstance(part, list):
+                return [rebuilt(item, event_ndim) for item in part]
+            return change(part, inner + event_ndim) if isinstance(part, Node | np.ndarray) else part
 
         result = copy.copy(self)
-        vars(result).update({name: mapped(part) for name, part in vars(self).items()})
+        for name, part in vars(self).items():
+            setattr(result, name, rebuilt(part, self.parameters.get(name, REAL).event_ndim))
+        result.declared_shape = self.declared_shape if keep_shape else None
         return result
 
     def nodes(self) -> Iterator[Node]:
@@ -189,16 +265,112 @@ class Distribution:
         self.map(lambda node: found.setdefault(node, node))
         return iter(found)
 
+    # Densities and tails
+
+    def logp(self, value: Any) -> Node:
+        """Return the log-density of each event: -inf outside the support or if not `valid`."""
+        value, event = as_node(value), self.event_shape
+        if value.shape[max(value.ndim - len(event), 0) :] != event:
+            raise ValueError(
+                f"A value of this {type(self).__name__} has shape {event}, not {value.shape}."
+            )
+        return self._checked(m.guard(self.support.contains(value), self.density(value)), value)
+
+    def masked_density(self, value: Node) -> Node:
+        """Return `density`, or -inf with a zero gradient, so that the result can be mixed."""
+        inside = self.support.contains(value)
+        spread = m.expand_dims(inside, tuple(range(-len(self.event_shape), 0)))
+        safe = (
+            value if self.dtype != FLOAT and self.event_shape else self._or_typical(spread, value)
+        )
+        return m.where(inside, self.density(safe), -np.inf)
+
+    def _or_typical(self, keep: Node, value: Node) -> Node:
+        return (
+            value if keep.is_constant and keep.attr.all() else m.where(keep, value, self.typical())
+        )
+
+    def logcdf(self, value: Any) -> Node:
+        """Return log P(X ≤ value)."""
+        return self._tail(as_node(value), self.log_below, -np.inf, 0.0)
+
+    def logccdf(self, value: Any) -> Node:
+        """Return log P(X > value)."""
+        return self._tail(as_node(value), self.log_above, 0.0, -np.inf)
+
+    def _tail(self, x: Node, inside: Callable[[Node], Node], left: float, right: float) -> Node:
+        if not isinstance(support := self.support, Range):
+            return Distribution.log_below(self, x)
+        lower = -np.inf if support.lower is None else support.lower
+        if self.dtype == FLOAT and not self.has_atoms:
+            before = x <= lower
+        else:
+            x = x if self.dtype == FLOAT else m.floor(x)
+            before = (x < lower) | (x == -np.inf)
+        after = x >= (np.inf if support.upper is None else support.upper)
+        tail = inside(self._or_typical(~(before | after), x))
+        return self._checked(m.where(before, left, m.where(after, right, tail)), x)
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether single values can have positive probability."""
+        return self.dtype != FLOAT
+
+    def _checked(self, result: Node, value: Node) -> Node:
+        batch = common_shape(value.shape[: value.ndim - len(self.event_shape)], self.batch_shape)
+        return m.broadcast_to(m.guard(self.valid(), result), batch)
+
+    # Draws
+
     def sample(self, noise: Noise) -> Node:
         """Return a draw as an expression. It calls back into NumPy only if `random` must."""
         try:
-            return m.broadcast_to(
-                m.cast(self.random(noise, self.batch_shape), self.dtype), self.shape
-            )
+            traced = self.random(noise, self.batch_shape)
+            return m.broadcast_to(m.cast(traced, self.dtype), self.shape)
         except (AttributeError, TypeError):
             nodes, size = list(self.nodes()), self.batch_shape
 
-        def draw(rng: np.random.Generator, *values: Any) -> Any:
-            return self.map(dict(zip(nodes, values, strict=True)).__getitem__).random(rng, size)
+        def draw(rng: np.random.Generator, *values: Any) -> Array:
+            arrays = dict(zip(nodes, map(np.asarray, values), strict=True))
+            return self.map(arrays.__getitem__).draw_array(rng, size)
 
         return noise.python(draw, *nodes, shape=self.shape, dtype=self.dtype)
+
+    def draw_array(self, rng: np.random.Generator, size: Shape) -> Array:
+        """Return `random` as an array of the right shape and dtype, given array parameters."""
+        with np.errstate(all="ignore"):
+            drawn = self.random(rng, size)
+        array = np.asarray(drawn.eval() if isinstance(drawn, Node) else drawn, self.dtype)
+        shape = size + self.event_shape
+        fresh = array.shape == shape and array.flags.writeable
+        return array if fresh else np.broadcast_to(array, shape).copy()
+
+    def draw_many(self, rng: np.random.Generator, n: int, values: Mapping[Node, Array]) -> Array:
+        """Return `n` draws. `values` gives each non-constant of `nodes()` with `n` in front."""
+        batch = self.batch_shape
+
+        def aligned(node: Node, event_ndim: int) -> Array:
+            if node.is_constant:
+                return node.attr
+            padding = (1,) * (len(batch) + event_ndim - node.ndim)
+            return np.reshape(values[node], (n, *padding, *node.shape))
+
+        batched = self.rearrange(aligned)
+        batched._check_ranges()
+        return batched.draw_array(rng, (n, *batch))
+
+    def _check_ranges(self) -> None:
+        """Raise for array parameters beyond their limits. One that underflowed to 0 may stay."""
+        for name, value, allowed in self._given():
+            limits = allowed.elements if isinstance(allowed, Arrays) else allowed
+            if isinstance(limits, Range) and limits.lower is not None and value.size:
+                bad = value.min()
+                if bad >= limits.lower and limits.upper is not None:
+                    bad = value.max()
+                if not limits.lower <= bad <= (np.inf if limits.upper is None else limits.upper):
+                    raise ValueError(
+                        f"{type(self).__name__} got {name}={bad} in a draw. It must be "
+                        f"{allowed.describe()}; choose priors that keep it so."
+                    )
+        for part in self.components():
+            part._check_ranges()

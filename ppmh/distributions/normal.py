@@ -1,35 +1,119 @@
 """The normal distribution and its relatives."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.base import Distribution
-from ppmh.distributions.supports import POSITIVE, REAL
+from ppmh.distributions.formulas import LOG_TWO, inverse_logit
+from ppmh.distributions.location_scale import Bent, Half, LocationScale, Standard
+from ppmh.distributions.supports import POSITIVE, REAL, Range
 from ppmh.graph import Node, Shape
-from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
+from ppmh.graph.elementwise import LOG_ROOT_TWO_PI, ndtri_exp, owens_t
 
 
-class Normal(Distribution):
-    """Normal with mean `mu` and standard deviation `sigma`, or precision `tau`."""
-
-    parameters = {"mu": REAL, "sigma": POSITIVE}
-    mu: Node
-    sigma: Node
+class _Gaussian(Standard):
+    parameters = {"mu": REAL, "tau": POSITIVE, "sigma": POSITIVE}
 
     def configure(self, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
-        if tau is not None:
-            sigma = m.as_node(tau) ** -0.5
-        self.set_parameters(mu=mu, sigma=1.0 if sigma is None else sigma)
+        self.set_parameters(mu=mu)
+        self.set_sigma(sigma, tau=tau)
 
-    def density(self, x: Node) -> Node:
-        standard = (x - self.mu) * (1 / self.sigma)
-        return -0.5 * m.square(standard) - (m.log(self.sigma) + LOG_ROOT_TWO_PI)
+    def kernel(self, z: Node) -> Node:
+        return -0.5 * m.square(z)
 
-    def random(self, rng: Any, size: Shape) -> Any:
-        return self.mu + self.sigma * rng.standard_normal(size)
+    def log_normaliser(self) -> float:
+        return LOG_ROOT_TWO_PI
+
+    def standard_below(self, z: Node) -> Node:
+        return m.log_ndtr(z)
+
+    def central_mass(self, z: Node) -> Node:
+        return m.erf(z * math.sqrt(0.5))
+
+    def lower_quantile(self, log_p: Node) -> Node:
+        return ndtri_exp(log_p)
+
+    def standard_random(self, rng: Any, size: Shape) -> Any:
+        return rng.standard_normal(size)
+
+
+class Normal(_Gaussian, LocationScale):
+    """Normal with mean `mu` and standard deviation `sigma`, or precision `tau`."""
+
+
+class HalfNormal(_Gaussian, Half):
+    """The absolute value of a normal with mean 0."""
+
+    def configure(self, sigma: Any = None, tau: Any = None) -> None:  # type: ignore[override]
+        self.set_sigma(sigma, tau=tau)
+
+
+class LogNormal(_Gaussian, Bent):
+    """The exponential of a normal."""
+
+    support = POSITIVE
+
+    def straighten(self, x: Node) -> tuple[Node, Node]:
+        return m.log(x), m.log(x)
+
+    def bend(self, y: Any) -> Any:
+        return np.exp(y)
+
+
+class LogitNormal(_Gaussian, Bent):
+    """The inverse logit of a normal."""
+
+    support = Range(0, 1, closed=False)
+
+    def straighten(self, x: Node) -> tuple[Node, Node]:
+        return x.inputs[0] if x.op is m.sigmoid else m.logit(x), m.log(x) + m.log1p(-x)
+
+    def bend(self, y: Any) -> Any:
+        return inverse_logit(y)
+
+
+class SkewNormal(LocationScale):
+    """A normal density with location `mu` and scale `sigma`, tilted by Φ(`alpha` z)."""
+
+    parameters = {"alpha": REAL, **Normal.parameters}
+    alpha: Node
+    quantile = Distribution.quantile
+
+    def configure(self, alpha: Any = 1, mu: Any = 0.0, sigma: Any = None, tau: Any = None) -> None:
+        self.set_parameters(alpha=alpha, mu=mu)
+        self.set_sigma(sigma, tau=tau)
+
+    def kernel(self, z: Node) -> Node:
+        return m.log_ndtr(self.alpha * z) - 0.5 * m.square(z)
+
+    def log_normaliser(self) -> float:
+        return LOG_ROOT_TWO_PI - LOG_TWO
+
+    def standard_below(self, z: Node) -> Node:
+        return _log_skewed_tail(z, self.alpha)
+
+    def standard_above(self, z: Node) -> Node:
+        return _log_skewed_tail(-z, -self.alpha)
+
+    def standard_random(self, rng: Any, size: Shape) -> Any:
+        tilted = self.alpha * np.abs(rng.standard_normal(size)) + rng.standard_normal(size)
+        return tilted / np.sqrt(1 + np.square(self.alpha))
 
     def typical(self) -> Node:
-        return self.mu
+        return self.mu + self.sigma * self.alpha * m.sqrt(2 / math.pi / (1 + self.alpha**2))
 
-    def location_scale(self) -> tuple[Node, Node]:
-        return self.mu, self.sigma
+
+def _log_skewed_tail(z: Node, alpha: Any) -> Node:
+    # In the short tail Owen's formula cancels. There the density falls so steeply that a
+    # Gauss-Laguerre rule integrates it.
+    short = (alpha > 0) & (alpha * z < -3)
+    owen = m.log(m.where(short, 1.0, m.ndtr(z) - 2 * owens_t(z, alpha)))
+    edge, tilt = m.where(short, z, -3.0)[..., None], m.where(short, alpha, 1.0)[..., None]
+    points, weights = np.polynomial.laguerre.laggauss(16)
+    rate = -edge * (1 + m.square(tilt))
+    t = edge - points / rate
+    terms = np.log(weights) + points - m.log(rate) + m.log_ndtr(tilt * t) - 0.5 * m.square(t)
+    return m.where(short, m.logsumexp(terms, -1, keepdims=False) + LOG_TWO - LOG_ROOT_TWO_PI, owen)

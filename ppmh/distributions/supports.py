@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ppmh import math as m
 from ppmh.distributions import transforms
+from ppmh.distributions.signs import Known, is_softmax, known
 from ppmh.graph import FLOAT, Node, as_node
+
+SUM_TOLERANCE = 1e-6  # leaves room for single precision
 
 
 class Support:
@@ -26,6 +31,10 @@ class Support:
         raise NotImplementedError
 
 
+def _equals(bound: Any, number: float) -> bool:
+    return not isinstance(bound, Node) and np.ndim(bound) == 0 and bound == number
+
+
 @dataclass(eq=False)
 class Range(Support):
     """Reals between two bounds, which may be expressions. None is no bound."""
@@ -35,11 +44,19 @@ class Range(Support):
     closed: bool = True
     noun = "a number"
 
+    def __post_init__(self) -> None:
+        self.lower, self.upper = map(transforms.plain_bound, (self.lower, self.upper))
+
     def contains(self, value: Node) -> Node:
-        inside, beyond = as_node(True), m.ge if self.closed else m.gt
-        if self.lower is not None:
+        value, beyond = as_node(value), m.ge if self.closed else m.gt
+        if value.is_constant:
+            inside, facts = m.isfinite(value), Known.NOTHING
+        else:
+            inside, facts = as_node(True), known(value)
+        signed = (Known.NONNEGATIVE if self.closed else Known.POSITIVE) in facts
+        if self.lower is not None and not (signed and _equals(self.lower, 0)):
             inside &= beyond(value, self.lower)
-        if self.upper is not None:
+        if self.upper is not None and not (Known.UNIT in facts and _equals(self.upper, 1)):
             inside &= beyond(self.upper, value)
         return inside
 
@@ -60,15 +77,88 @@ class Integers(Range):
     noun = "a whole number"
 
     def contains(self, value: Node) -> Node:
+        value = as_node(value)
         inside = super().contains(value)
-        return inside & (value % 1 == 0) if value.dtype == FLOAT else inside
+        return inside & (m.floor(value) == value) if value.dtype == FLOAT else inside
 
     def transform(self) -> transforms.Transform:
         return transforms.Transform()
 
 
+class Circle(Range):
+    """Angles in [-π, π], whose two ends are neighbours."""
+
+    def transform(self) -> transforms.Transform:
+        return transforms.circular
+
+
+class WithAtoms(Range):
+    """An interval in which some single points have probability, as censoring gives."""
+
+    def transform(self) -> transforms.Transform:
+        raise ValueError(
+            "A censored continuous variable must be observed, since a sampler never lands on "
+            "its limits. Declare the uncensored variable and use pm.math.clip(x, lower, upper)."
+        )
+
+
+class Extended(Support):
+    """Reals and both infinities."""
+
+    def contains(self, value: Node) -> Node:
+        return ~m.isnan(value) if value.is_constant else as_node(True)
+
+    def describe(self) -> str:
+        return "a number or an infinity"
+
+
+def all_over_last(condition: Node, axes: int) -> Node:
+    """Return where a condition holds throughout its last axes, of which it may lack some."""
+    return m.all(condition, tuple(range(-min(axes, condition.ndim), 0))) if axes else condition
+
+
+@dataclass(eq=False)
+class Arrays(Support):
+    """Vectors or matrices whose elements each lie in one set."""
+
+    elements: Support
+    event_ndim: int = 1
+
+    def contains(self, value: Node) -> Node:
+        return all_over_last(self.elements.contains(value), self.event_ndim)
+
+    def transform(self) -> transforms.Transform:
+        return self.elements.transform()
+
+    def describe(self) -> str:
+        kind = {1: "a vector", 2: "a matrix"}.get(self.event_ndim, "an array")
+        return f"{kind} in which each element is {self.elements.describe()}"
+
+
+class Simplex(Support):
+    """Vectors of probabilities that sum to 1."""
+
+    event_ndim = 1
+
+    def contains(self, value: Node) -> Node:
+        if is_softmax(value):
+            return as_node(True)
+        return Arrays(NONNEGATIVE).contains(value) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
+
+    def transform(self) -> transforms.Transform:
+        return transforms.simplex
+
+    def describe(self) -> str:
+        return "a vector of probabilities that sum to 1"
+
+
 REAL = Range()
+EXTENDED = Extended()
 POSITIVE = Range(0, closed=False)
 NONNEGATIVE = Range(0)
 UNIT = Range(0, 1)
+INTEGERS = Integers()
 COUNTS = Integers(0)
+VECTORS = Arrays(REAL)
+MATRICES = Arrays(REAL, 2)
+SIMPLEX = Simplex()

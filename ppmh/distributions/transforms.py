@@ -1,10 +1,13 @@
 """Maps from unconstrained coordinates to a variable's own values."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ppmh import math as m
-from ppmh.graph import Node, as_node
+from ppmh.graph import Node, as_node, toposort
 
 
 class Transform:
@@ -27,31 +30,61 @@ class Transform:
         return as_node(True)
 
 
+def plain_bound(bound: Any) -> Any:
+    """Return None for a bound that is infinite throughout, a number for a known scalar."""
+    if bound is None or not (node := as_node(bound)).is_constant:
+        return None if bound is None else node
+    if node.size and np.isinf(node.attr).all():
+        return None
+    return node if node.shape else node.attr.item()
+
+
+def is_bounded(bound: Any) -> Node:
+    """Return where a bound is finite. One that no infinity goes into counts as finite."""
+    if bound is None:
+        return as_node(False)
+    parts = toposort([as_node(bound)])
+    if any(part.is_constant and np.isinf(part.attr).any() for part in parts):
+        return m.isfinite(bound)
+    return as_node(True)
+
+
 @dataclass(eq=False)
 class Interval(Transform):
-    """Log-odds between two bounds, or the log-distance from one. None is no bound."""
+    """Log-odds between two bounds, or the log-distance from one. None or ±inf is no bound."""
 
     lower: Any = None
     upper: Any = None
 
+    def __post_init__(self) -> None:
+        self.lower, self.upper = plain_bound(self.lower), plain_bound(self.upper)
+
+    def _ends(self) -> tuple[Node, Node]:
+        """Return the bounds with finite stand-ins, so that unused branches have gradients."""
+        lower = m.where(is_bounded(self.lower), 0.0 if self.lower is None else self.lower, 0.0)
+        upper = lower + 1 if self.upper is None else self.upper
+        return lower, m.where(is_bounded(self.upper), upper, lower + 1)
+
+    def _by_kind(self, both: Any, lower_only: Any, upper_only: Any, neither: Any) -> Node:
+        has_upper = is_bounded(self.upper)
+        with_lower = m.where(has_upper, both, lower_only)
+        return m.where(is_bounded(self.lower), with_lower, m.where(has_upper, upper_only, neither))
+
     def forward(self, value: Node) -> Node:
-        above = 0.0 if self.lower is None else m.log(value - self.lower)
-        below = 0.0 if self.upper is None else m.log(self.upper - value)
-        return value if self.lower is None and self.upper is None else as_node(above - below)
+        lower, upper = self._ends()
+        above, below = m.log(value - lower), m.log(upper - value)
+        return self._by_kind(above - below, above, -below, value)
 
     def backward(self, free: Node) -> Node:
-        if self.upper is None:
-            return free if self.lower is None else self.lower + m.exp(free)
-        if self.lower is None:
-            return self.upper - m.exp(-free)
-        return self.lower + (self.upper - self.lower) * m.sigmoid(free)
+        lower, upper = self._ends()
+        gap = m.exp(self._by_kind(0.0, free, -free, 0.0))
+        between = lower + (upper - lower) * m.sigmoid(free)
+        return self._by_kind(between, lower + gap, upper - gap, free)
 
     def log_jacobian(self, free: Node) -> Node:
-        if self.upper is None:
-            return as_node(0.0) if self.lower is None else free
-        if self.lower is None:
-            return -free
-        return m.log(self.upper - self.lower) + free - 2 * m.softplus(free)
+        lower, upper = self._ends()
+        width = self._by_kind(upper - lower, 1.0, 1.0, 1.0)
+        return self._by_kind(m.log(width) + free - 2 * m.softplus(free), free, -free, 0.0)
 
     def restriction(self, value: Node) -> Node:
         above = as_node(True) if self.lower is None else value >= self.lower
@@ -72,6 +105,104 @@ class Ordered(Transform):
 
     def restriction(self, value: Node) -> Node:
         return m.diff(value) >= 0
+
+
+class Circular(Transform):
+    """Any real, wrapped to an angle in [-π, π], so that chains can cross the seam."""
+
+    def backward(self, free: Node) -> Node:
+        return m.clip(free - 2 * math.pi * m.rint(free / (2 * math.pi)), -math.pi, math.pi)
+
+    def restriction(self, value: Node) -> Node:
+        return abs(value) <= math.pi
+
+
+class ZeroSumTransform(Transform):
+    """Arrays that sum to zero along some axes, each of which has one coordinate less.
+
+    A Householder reflection takes the last unit vector to the diagonal, so lengths are kept.
+    """
+
+    def __init__(self, zerosum_axes: Any = (-1,)) -> None:
+        self.axes = tuple(map(int, zerosum_axes))
+
+    def forward(self, value: Node) -> Node:
+        for axis in self.axes:
+            rows = m.moveaxis(value, axis, -1)
+            shift = rows[..., -1:] / (math.sqrt(rows.shape[-1]) + 1)
+            value = m.moveaxis(rows[..., :-1] - shift, -1, axis)
+        return value
+
+    def backward(self, free: Node) -> Node:
+        for axis in self.axes:
+            length = free.shape[axis] + 1
+            last = -free.sum(axis, keepdims=True) / math.sqrt(length)
+            free = m.concatenate([free + last / (math.sqrt(length) + 1), last], axis)
+        return free
+
+    def restriction(self, value: Node) -> Node:
+        met = as_node(True)
+        for axis in self.axes:
+            size = 1 + abs(value).sum(axis, keepdims=True)
+            met &= abs(value.sum(axis, keepdims=True)) <= 1e-7 * size
+        return m.all(met, self.axes)
+
+
+class SimplexTransform(Transform):
+    """Probabilities along the last axis, as the softmax of a vector that sums to zero."""
+
+    def forward(self, value: Node) -> Node:
+        logs = m.log(value)
+        return ZeroSumTransform().forward(logs - logs.mean(-1, keepdims=True))
+
+    def backward(self, free: Node) -> Node:
+        return m.softmax(ZeroSumTransform().backward(free), -1)
+
+    def log_jacobian(self, free: Node) -> Node:
+        logs = m.log_softmax(ZeroSumTransform().backward(free), -1)
+        return logs.sum(-1) + 0.5 * math.log(logs.shape[-1])
+
+    def restriction(self, value: Node) -> Node:
+        return m.all(value >= 0, -1) & (abs(value.sum(-1) - 1) <= 1e-6)
+
+
+class CholeskyCovPacked(Transform):
+    """The rows of an n by n Cholesky factor, end to end.
+
+    Row i is `sd * (sinh(free), 1)`, normalised, with `log(sd)` in the diagonal's place. Scales
+    and correlations thus get separate coordinates, and the tails are light.
+    """
+
+    def __init__(self, n: int) -> None:
+        self.rows, columns = np.tril_indices(n)
+        self.is_diagonal = self.rows == columns
+        self.diagonal = np.flatnonzero(self.is_diagonal)
+        self.n = n
+
+    def row_norms(self, packed: Node) -> Node:
+        """Return the length of each row."""
+        return m.sqrt(m.expand_packed_triangular(self.n, m.square(packed)).sum(-1))
+
+    def forward(self, value: Node) -> Node:
+        log_sd = m.log(self.row_norms(value))[..., self.rows]
+        diagonal = m.exp(m.log(value[..., self.diagonal]))  # NaN unless it is positive
+        return m.where(self.is_diagonal, log_sd, m.arcsinh(value / diagonal[..., self.rows]))
+
+    def _direction_and_log_diagonal(self, free: Node) -> tuple[Node, Node]:
+        direction = m.where(self.is_diagonal, 1.0, m.sinh(free))
+        return direction, free[..., self.diagonal] - m.log(self.row_norms(direction))
+
+    def backward(self, free: Node) -> Node:
+        direction, log_diagonal = self._direction_and_log_diagonal(free)
+        return direction * m.exp(log_diagonal)[..., self.rows]
+
+    def log_jacobian(self, free: Node) -> Node:
+        direction, log_diagonal = self._direction_and_log_diagonal(free)
+        log_cosh = m.where(self.is_diagonal, 0.0, 0.5 * m.log1p(m.square(direction)))
+        return (np.arange(1, self.n + 1) * log_diagonal).sum(-1) + log_cosh.sum(-1)
+
+    def restriction(self, value: Node) -> Node:
+        return m.all(value[..., self.diagonal] > 0, -1)
 
 
 class Chain(Transform):
@@ -108,3 +239,5 @@ class Chain(Transform):
 log = Interval(0.0)
 logodds = Interval(0.0, 1.0)
 ordered = Ordered()
+circular = Circular()
+simplex = SimplexTransform()

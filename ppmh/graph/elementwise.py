@@ -205,6 +205,43 @@ ndtr = Special("ndtr", lambda g, _, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_P
 ndtri = Special("ndtri", lambda g, out, x: g * exp(0.5 * square(out) + LOG_ROOT_TWO_PI))
 log_ndtr = Special("log_ndtr", lambda g, out, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI - out))
 gammaincinv = Special("gammaincinv", None, None)
+gammainccinv = Special("gammainccinv", None, None)
+betaincinv = Special("betaincinv", None, None, None)
+ndtri_exp = Special("ndtri_exp", None)
+i0e = Special("i0e", lambda g, out, x: g * (i1e(x) - sign(x) * out))
+i1e = Special("i1e", lambda g, out, x: g * (i0e(x) - sign(x) * out - where(x == 0, 0.5, out / x)))
+owens_t = Special(
+    "owens_t",
+    lambda g, _, h, a: g * (0.5 - ndtr(a * h)) * exp(-0.5 * square(h) - LOG_ROOT_TWO_PI),
+    lambda g, _, h, a: g * exp(-0.5 * square(h) * (1 + square(a))) / (2 * math.pi * (1 + a * a)),
+)
+
+
+def _by_shape(position: int) -> Derivative:
+    """A central difference of the logarithm, for a positive parameter with no closed form."""
+
+    def derivative(g: Node, out: Node, *inputs: Node) -> Node:
+        at = inputs[position]
+        step = 1e-5 * minimum(at, sqrt(at))
+        up, down = (
+            out.op(*inputs[:position], at + h, *inputs[position + 1 :]) for h in (step, -step)
+        )
+        return where((up > 0) & (down > 0), g * out * log(up / down) / (2 * step), 0.0)
+
+    return derivative
+
+
+def _gamma_density(a: Node, x: Node) -> Node:
+    return exp((a - 1) * log(x) - x - gammaln(a))
+
+
+def _beta_density(a: Node, b: Node, x: Node) -> Node:
+    return exp((a - 1) * log(x) + (b - 1) * log1p(-x) + gammaln(a + b) - gammaln(a) - gammaln(b))
+
+
+gammainc = Special("gammainc", _by_shape(0), lambda g, _, a, x: g * _gamma_density(a, x))
+gammaincc = Special("gammaincc", _by_shape(0), lambda g, _, a, x: -g * _gamma_density(a, x))
+betainc = Special("betainc", _by_shape(0), _by_shape(1), lambda g, _, *x: g * _beta_density(*x))
 
 less = _numpy("less", "compare", None, None)
 less_equal = _numpy("less_equal", "compare", None, None)

@@ -1,0 +1,351 @@
+"""Families of whole numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.distributions.base import Distribution
+from ppmh.distributions.formulas import (
+    cheap_log,
+    log_chance,
+    log_choose,
+    log_complement_power,
+    log_power,
+)
+from ppmh.distributions.supports import (
+    COUNTS,
+    EXTENDED,
+    INTEGERS,
+    NONNEGATIVE,
+    POSITIVE,
+    UNIT,
+    Integers,
+    Range,
+)
+from ppmh.graph import INT, Node, Shape, as_node, inputs_of
+
+
+class Discrete(Distribution):
+    """A family of whole numbers."""
+
+    dtype = INT
+
+
+def _whole(x: Any) -> Node:
+    return m.cast(m.rint(x), INT)
+
+
+class _Trials(Discrete):
+    parameters = {"n": COUNTS, "logit_p": EXTENDED, "p": UNIT}
+    p: Node
+    logit_p: Node
+
+    def set_chance(self, p: Any, logit_p: Any) -> None:
+        if self.set_one_of("p", "logit_p", p=p, logit_p=logit_p) == "logit_p":
+            self.p = m.sigmoid(self.logit_p)
+
+    def log_odds(self) -> Node | None:
+        """Return the log-odds, if the chance was written through them."""
+        if "logit_p" in vars(self):
+            eta = as_node(self.logit_p)
+            return m.clip(eta, -1e200, 1e200) if eta.is_constant else eta  # 0 * inf is NaN
+        p = as_node(self.p)
+        return p.inputs[0] if p.op is m.sigmoid else None
+
+
+class Bernoulli(_Trials):
+    """1 with probability `p`, or log-odds `logit_p`; otherwise 0."""
+
+    support = Integers(0, 1)
+
+    def configure(self, p: Any = None, logit_p: Any = None) -> None:
+        self.set_chance(p, logit_p)
+
+    def density(self, x: Node) -> Node:
+        if (eta := self.log_odds()) is not None:
+            return -m.softplus((1.0 - 2.0 * x) * eta)
+        if self.p.size < x.size:  # a shared chance needs its two logarithms only once
+            return m.where(x == 1, log_chance(self.p), log_chance(1 - self.p))
+        return m.log(m.where(x == 1, self.p, 1 - self.p))
+
+    def log_below(self, x: Node) -> Node:
+        return m.log1p(-self.p) if (eta := self.log_odds()) is None else -m.softplus(eta)
+
+    def log_above(self, x: Node) -> Node:
+        return m.log(self.p) if (eta := self.log_odds()) is None else -m.softplus(-eta)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return rng.random(size) < self.p
+
+    def typical(self) -> Node:
+        return m.cast(self.p >= 0.5, INT)
+
+
+class Binomial(_Trials):
+    """The successes in `n` trials, each with probability `p`, or log-odds `logit_p`."""
+
+    n: Node
+
+    def configure(self, n: Any, p: Any = None, logit_p: Any = None) -> None:
+        self.set_parameters(n=n)
+        self.set_chance(p, logit_p)
+
+    @property
+    def support(self) -> Integers:
+        return Integers(0, self.n)
+
+    def density(self, x: Node) -> Node:
+        if (eta := self.log_odds()) is not None:
+            return x * eta - self.n * m.softplus(eta) + log_choose(self.n, x)
+        kernel = log_power(self.p, x) + log_complement_power(self.p, self.n - x)
+        return kernel + log_choose(self.n, x)
+
+    def log_below(self, x: Node) -> Node:
+        return m.log(m.betainc(m.maximum(self.n - x, 1), x + 1, 1 - self.p))
+
+    def log_above(self, x: Node) -> Node:
+        return m.log(m.betainc(x + 1, m.maximum(self.n - x, 1), self.p))
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return rng.binomial(self.n.astype(INT), self.p, size)
+
+    def typical(self) -> Node:
+        return _whole(self.n * self.p)
+
+
+class _Summed(Discrete):
+    """A family on 0 to `n` whose tails have no closed form."""
+
+    n: Node
+
+    def _log_mass(self, x: Node, below: bool) -> Node:
+        if inputs_of([n := as_node(self.n)]):
+            raise NotImplementedError(f"The logcdf of {type(self).__name__} needs a known `n`.")
+        counts = as_node(np.arange(int(n.eval().max()) + 1))
+        masses = self.rearrange(lambda value, _: as_node(value)[..., None]).masked_density(counts)
+        chosen = (counts <= x[..., None]) == below
+        # A tail with no mass is never used, but must not spoil the gradient.
+        return m.logsumexp(m.where(chosen, m.maximum(masses, -1e300), -1e300), -1, keepdims=False)
+
+    def log_below(self, x: Node) -> Node:
+        return self._log_mass(x, True)
+
+    def log_above(self, x: Node) -> Node:
+        return self._log_mass(x, False)
+
+
+class BetaBinomial(_Summed):
+    """A Binomial of `n` trials whose probability is drawn from Beta(`alpha`, `beta`)."""
+
+    parameters = {"alpha": POSITIVE, "beta": POSITIVE, "n": COUNTS}
+    alpha: Node
+    beta: Node
+
+    def configure(self, alpha: Any, beta: Any, n: Any) -> None:
+        self.set_parameters(alpha=alpha, beta=beta, n=n)
+
+    @property
+    def support(self) -> Integers:
+        return Integers(0, self.n)
+
+    def density(self, x: Node) -> Node:
+        shared = m.gammaln(self.n + self.alpha + self.beta) + m.betaln(self.alpha, self.beta)
+        kernel = m.gammaln(x + self.alpha) + m.gammaln(self.n - x + self.beta)
+        return kernel + log_choose(self.n, x) - shared
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return rng.binomial(self.n.astype(INT), rng.beta(self.alpha, self.beta, size))
+
+    def typical(self) -> Node:
+        return _whole(self.n * self.alpha / (self.alpha + self.beta))
+
+
+class HyperGeometric(_Summed):
+    """The marked items among `n` taken without replacement from `N`, of which `k` are marked."""
+
+    parameters = {"N": COUNTS, "k": COUNTS, "n": COUNTS}
+    N: Node
+    k: Node
+
+    def configure(self, N: Any, k: Any, n: Any) -> None:
+        self.set_parameters(N=N, k=k, n=n)
+
+    @property
+    def support(self) -> Integers:
+        return Integers(m.maximum(0, self.n + self.k - self.N), m.minimum(self.k, self.n))
+
+    def conditions(self) -> dict[str, Node]:
+        return {"k <= N": self.k <= self.N, "n <= N": self.n <= self.N}
+
+    def density(self, x: Node) -> Node:
+        ways = log_choose(self.k, x) + log_choose(self.N - self.k, self.n - x)
+        return ways - log_choose(self.N, self.n)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        counts = (self.k, self.N - self.k, self.n)
+        return rng.hypergeometric(*(count.astype(INT) for count in counts), size)
+
+    def typical(self) -> Node:
+        return _whole(self.n * self.k / m.maximum(self.N, 1))
+
+
+def _poisson_draw(rng: Any, mu: Any, size: Shape) -> Any:
+    # NumPy refuses larger means, which vague priors give; int64 could not hold the draws.
+    return rng.poisson(np.minimum(mu, 9e18), size)
+
+
+class Poisson(Discrete):
+    """Poisson with mean `mu`."""
+
+    parameters = {"mu": NONNEGATIVE}
+    support = COUNTS
+    mu: Node
+
+    def configure(self, mu: Any) -> None:
+        self.set_parameters(mu=mu)
+
+    def density(self, x: Node) -> Node:
+        return log_power(self.mu, x) - self.mu - m.gammaln(x + 1)
+
+    def log_below(self, x: Node) -> Node:
+        return m.where(x == 0, -self.mu, m.log(m.gammaincc(x + 1, m.where(x == 0, 1, self.mu))))
+
+    def log_above(self, x: Node) -> Node:
+        return m.log(m.gammainc(x + 1, self.mu))
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return _poisson_draw(rng, self.mu, size)
+
+    def typical(self) -> Node:
+        return _whole(self.mu)
+
+
+class NegativeBinomial(Discrete):
+    """Counts with mean `mu` and variance mu + mu² / `alpha`: failures before `n` successes."""
+
+    parameters = {"p": UNIT, "n": POSITIVE, "mu": NONNEGATIVE, "alpha": POSITIVE}
+    support = COUNTS
+    mu: Node
+    alpha: Node
+    p: Node
+    n: Node
+
+    def configure(self, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None) -> None:
+        self.set_one_of("mu alpha", "p n", "mu n", "p alpha", mu=mu, alpha=alpha, p=p, n=n)
+        if alpha is None:
+            self.alpha = self.n
+        if mu is None:
+            self.mu = self.alpha * (1 - self.p) / self.p
+
+    def density(self, x: Node) -> Node:
+        # log Γ(x + alpha) - log Γ(alpha) - x log(alpha), whose terms cancel for a huge alpha.
+        huge = self.alpha > 1e9
+        exact = m.gammaln(x + self.alpha) - m.gammaln(self.alpha) - x * cheap_log(self.alpha)
+        rising = m.where(huge, (0.5 * x * (x - 1)) * (1 / self.alpha), exact)
+        spread = (x + self.alpha) * m.log1p(self.mu * (1 / self.alpha))
+        return log_power(self.mu, x) - spread + rising - m.gammaln(x + 1)
+
+    def log_below(self, x: Node) -> Node:
+        return m.log(m.betainc(self.alpha, x + 1, self.alpha / (self.alpha + self.mu)))
+
+    def log_above(self, x: Node) -> Node:
+        return m.log(m.betainc(x + 1, self.alpha, self.mu / (self.alpha + self.mu)))
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        rate = rng.standard_gamma(self.alpha, size) * (self.mu / self.alpha)
+        return _poisson_draw(rng, rate, size)
+
+    def typical(self) -> Node:
+        return _whole(self.mu)
+
+
+class Geometric(Discrete):
+    """The number of trials up to and including the first success, each with probability `p`."""
+
+    parameters = {"p": Range(0, 1)}
+    support = Integers(1)
+    p: Node
+
+    def configure(self, p: Any) -> None:
+        self.set_parameters(p=p)
+
+    def conditions(self) -> dict[str, Node]:
+        return {"p > 0": POSITIVE.contains(self.p)}
+
+    def density(self, x: Node) -> Node:
+        return m.log(self.p) + log_complement_power(self.p, x - 1)
+
+    def log_below(self, x: Node) -> Node:
+        return m.log1mexp(self.log_above(x))
+
+    def log_above(self, x: Node) -> Node:
+        return x * m.log1p(-self.p)
+
+    def quantile(self, log_p: Node, log_q: Node) -> Node:
+        return m.maximum(m.ceil(log_q / m.log1p(-self.p)), 1)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return 1 + np.floor(np.minimum(rng.standard_exponential(size) / -np.log1p(-self.p), 9e18))
+
+    def typical(self) -> Node:
+        return _whole(1 / self.p)
+
+
+class DiscreteUniform(Discrete):
+    """Every whole number from `lower` to `upper`, both included, is equally likely."""
+
+    parameters = {"lower": INTEGERS, "upper": INTEGERS}
+    lower: Node
+    upper: Node
+
+    def configure(self, lower: Any, upper: Any) -> None:
+        self.set_parameters(lower=lower, upper=upper)
+
+    @property
+    def support(self) -> Integers:
+        return Integers(self.lower, self.upper)
+
+    def conditions(self) -> dict[str, Node]:
+        return {"lower <= upper": self.lower <= self.upper}
+
+    def density(self, x: Node) -> Node:
+        return -m.log(self.upper - self.lower + 1)
+
+    def log_below(self, x: Node) -> Node:
+        return m.log(x - self.lower + 1) + self.density(x)
+
+    def log_above(self, x: Node) -> Node:
+        return m.log(self.upper - x) + self.density(x)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return rng.integers(self.lower.astype(INT), self.upper.astype(INT) + 1, size)
+
+    def typical(self) -> Node:
+        return m.cast((self.lower + self.upper) // 2, INT)
+
+
+class DiracDelta(Discrete):
+    """Always the whole number `c`."""
+
+    parameters = {"c": INTEGERS}
+    c: Node
+
+    def configure(self, c: Any) -> None:
+        self.set_parameters(c=c)
+
+    @property
+    def support(self) -> Integers:
+        return Integers(self.c, self.c)
+
+    def density(self, x: Node) -> Node:
+        return as_node(0.0)
+
+    def log_below(self, x: Node) -> Node:
+        return as_node(0.0)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return np.broadcast_to(self.c, size)
+
+    def typical(self) -> Node:
+        return m.cast(self.c, INT)

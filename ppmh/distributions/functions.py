@@ -1,0 +1,53 @@
+"""Densities, tails and draws of unnamed distributions."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.distributions.arguments import check_component
+from ppmh.distributions.base import Distribution
+from ppmh.graph import Array, Node, as_node
+
+
+def _checked(function: str, dist: Any) -> Distribution:
+    check_component(function, dist, Distribution)
+    dist.check_parameters()
+    return dist
+
+
+def logp(rv: Distribution, value: Any) -> Node:
+    """Return the log-density at `value`, as an expression."""
+    return _checked("logp", rv).logp(value)
+
+
+def logcdf(rv: Distribution, value: Any) -> Node:
+    """Return log P(X ≤ value), as an expression."""
+    return _checked("logcdf", rv).logcdf(value)
+
+
+def logccdf(rv: Distribution, value: Any) -> Node:
+    """Return log P(X > value), as an expression."""
+    return _checked("logccdf", rv).logccdf(value)
+
+
+def icdf(rv: Distribution, value: Any) -> Node:
+    """Return the quantile for the probability `value`, as an expression."""
+    p = as_node(value)
+    quantile = _checked("icdf", rv).quantile(m.log(p), m.log1p(-p))
+    quantile = m.clip(quantile, *(getattr(rv.support, end, None) for end in ("lower", "upper")))
+    return m.where((p >= 0) & (p <= 1) & rv.valid(), quantile, np.nan)
+
+
+def draw(vars: Any, draws: int = 1, random_seed: Any = None) -> Array | list[Any]:
+    """Draw from a distribution, or from each in a list. One draw has no leading axis."""
+    if operator.index(draws) < 1:
+        raise ValueError(f"draws must be at least 1, not {draws}.")
+    rng = np.random.default_rng(random_seed)
+    if isinstance(vars, list | tuple):
+        return [draw(dist, draws, rng) for dist in vars]
+    check_component("draw", vars, Distribution)
+    known = _checked("draw", vars.map(lambda node: as_node(node.eval())))
+    drawn = known.draw_many(rng, draws, {})
+    return drawn[0] if draws == 1 else drawn
