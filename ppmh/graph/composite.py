@@ -88,7 +88,7 @@ def log1mexp(x: Any) -> Node:
 @numpy_name("logaddexp")
 def logaddexp(x: Any, y: Any) -> Node:
     """Return `log(exp(x) + exp(y))` without overflow."""
-    high, low = ew.maximum(x, y), ew.minimum(x, y)
+    high, low = ew.maximum(x, y), ew.minimum(y, x)  # at a tie, each takes its first argument
     return high + ew.softplus(ew.where(isinf(high), -np.inf, low - high))
 
 

@@ -54,8 +54,12 @@ class Reduction(Op):
         spread = broadcast_to(expand_dims(cotangent, node.attr), x.shape)
         if self.combine is add:
             return spread
-        result = expand_dims(node, node.attr)
-        return where(x == result, spread, 0.0) if self.combine is maximum else spread * result / x
+        if self.combine is maximum:
+            largest = x == expand_dims(node, node.attr)
+            return where(largest, spread / sum(largest, node.attr, keepdims=True), 0.0)
+        nonzero = where(x == 0, 1.0, x)
+        no_other_zero = sum(x == 0, node.attr, keepdims=True) == (x == 0)
+        return where(no_other_zero, spread * prod(nonzero, node.attr, keepdims=True) / nonzero, 0.0)
 
     def along(self, x: Any, axis: Any, keepdims: bool) -> Node:
         x = _numeric(x)
