@@ -17,7 +17,7 @@ from ppmh.graph import elementwise as ew
 from ppmh.graph.data import INT, Array, Shape
 from ppmh.graph.indexing import CONCATENATE, GATHER, SCATTER_ADD
 from ppmh.graph.linalg import CHOLESKY, MATMUL, SOLVE_LOWER
-from ppmh.graph.node import Node
+from ppmh.graph.node import Node, Op
 from ppmh.graph.reductions import CUMSUM, Reduction
 from ppmh.graph.traverse import toposort
 from ppmh.graph.views import EMBED, View, slice_key
@@ -112,7 +112,7 @@ class _Tracer:
             return self._indexed(node, position, pattern)
         if op is MATMUL and node.inputs[1 - position].is_constant:
             return self._times_constant(node, position, pattern)
-        mixed = {
+        mixed: dict[Op, list[tuple[int, ...]]] = {
             CUMSUM: [(-1,)],
             MATMUL: [(-1,), (-2,)],
             CHOLESKY: [(-2, -1)],

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from random_graphs import graphs
 
 from ppmh import math as m
 from ppmh.graph import INT, Callback, call, evaluate, gradient, inputs_of, placeholder, toposort
+from ppmh.graph import elementwise as ew
 from ppmh.graph.rewrites import cost, reduced_sum
 
 N = 600
+ARITHMETIC = [ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.square]
 rng = np.random.default_rng(0)
 X, x, y = rng.normal(size=(N, 4)), rng.normal(size=N), rng.normal(size=N)
 positive = rng.uniform(0.5, 2, N)
@@ -98,6 +102,14 @@ CASES = {
     "negative binomial": (m.gammaln(counts + a) - m.gammaln(a) - counts * m.log1p(c), 30),
     "mixture of counts": (m.logsumexp(poisson(counts[:, None], b), axis=-1), 20),
     "bounds": (m.guard((y >= -9 * a) & (y < 9 * c), m.broadcast_to(-m.log(c + a), N)), 30),
+    "exposure": (m.log(positive * theta[group]) - positive * theta[group], 30),
+    "log exposure": (-m.exp(a + np.log(positive) + theta[group]), 30),
+    "sigma times data": (normal(y, X @ b, s * positive), 30),
+    "precision times data": (-m.square((y - X @ b) * m.sqrt(s * positive)), 30),
+    "scalar potential": (a - 0.5 * m.square(y - X @ b).sum() / s, 30),
+    "correlated": (-m.square(m.solve_triangular(B[:3], (Y - b[:3]).T).T).sum(-1), 20),
+    "correlated regression": (-positive * m.square((Y - X @ B) @ B[1:]).sum(-1), 15),
+    "correlated without a mean": (-m.square(m.solve_triangular(B[:3], Y.T)), 20),
     "linear": (y * (a + X @ b + theta[group]), 50),
 }
 
@@ -150,6 +162,21 @@ def test_badly_scaled_data_loses_no_more_than_rounding_it(name, grouped, offset)
     value, by_b = evaluate([reduced, *gradient(reduced, [b])], point)
     assert abs(value - residual @ residual) < 8 * np.abs(residual) @ rounding
     assert np.all(np.abs(by_b + 2 * residual @ matrix) <= 16 * rounding @ np.abs(matrix) + 1e-300)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(graphs(8, lengths=(1, 2, 3, 12, 40), elementwise=[*ARITHMETIC, m.exp], without=["loop"]))
+def test_random_graphs(graph):
+    point = dict(zip(graph.inputs, graph.values(), strict=True))
+    for output in graph.outputs:
+        data = np.random.default_rng(0).integers(0, 3, (12, *output.shape)) + 0.5
+        for term in (output * 1.5, data * output, m.square(data - output), m.sin(data * output)):
+            size = abs(term).sum().eval(point)
+            expected, found = evaluate([term.sum(), reduced_sum(term)], point)
+            if np.isfinite(size):
+                assert abs(found - expected) <= 1e-9 * (1 + size)
+            else:
+                assert found == expected or (np.isnan(expected) and not np.isfinite(found))
 
 
 def test_nothing_dearer_is_returned():

@@ -6,7 +6,6 @@ unknowns that all rows share, and becomes one triangular factor. Nothing forms X
 is that of rounding each column of the data (Björck, 1967).
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,11 +14,13 @@ import numpy as np
 
 from ppmh.graph import elementwise as ew
 from ppmh.graph.data import FLOAT, Array
+from ppmh.graph.indexing import stack
+from ppmh.graph.linalg import MATMUL, SOLVE_LOWER
 from ppmh.graph.node import Node, as_node
 from ppmh.graph.rewrites.grouping import Groups, distinct_rows
 from ppmh.graph.rewrites.linear import Bracket, Term, expand, is_moderate
 from ppmh.graph.rewrites.rows import Rows, as_product, constant, look_up
-from ppmh.graph.views import reshape
+from ppmh.graph.views import RESHAPE, TRANSPOSE, reshape
 
 _MOST_PIVOTS = 32
 _MOST_INDICATORS = 20_000_000  # entries of the 0/1 columns that stand in for short look-ups
@@ -65,7 +66,7 @@ def sum_of_squares(rows: Rows, residual: Node, weight: Array, scale: Node | None
     shared = affine.shared + list(map(_as_indicators, affine.grouped[count:]))
     columns = [part.column for part in grouped]
     columns += [*(column for part in shared for column in part.columns), affine.offset]
-    if not all(map(is_moderate, map(np.max, map(np.abs, columns)))):
+    if not _are_moderate(columns):
         return None
 
     total = as_node(0.0)
@@ -86,12 +87,64 @@ def sum_of_squares(rows: Rows, residual: Node, weight: Array, scale: Node | None
         total += np.square(factor[width:]).sum()
     if len(columns) <= 2:
         return total
-    # An infinite unknown makes the sum infinite; times a zero coefficient it would give NaN.
-    sizes = [ew.absolute(part.unknowns).sum() for part in (*affine.shared, *affine.grouped)]
-    finite = functools.reduce(ew.add, sizes) != np.inf
+    finite = _has_no_infinity([affine])
     if scale is not None and scales is not None:
         finite |= ~(rows.pick(scale, scales.members) > 0).all()
     return -ew.guard(finite, -total)
+
+
+def sum_of_mixed_squares(rows: Rows, residual: Node, weight: Array) -> Node | None:
+    """Return a cheap form of `sum(weight * residual**2)` for a matrix times affine vectors.
+
+    This is a multivariate normal's distance. The sum is unchanged by a rotation of the long
+    axis, and the data's QR factor supplies one that leaves only a few vectors.
+    """
+    while residual.op in (RESHAPE, TRANSPOSE):
+        if residual.op is TRANSPOSE:
+            weight = weight.transpose(np.argsort(residual.attr))
+        (residual,) = residual.inputs
+        weight = weight.reshape(residual.shape)
+    if residual.op not in (MATMUL, SOLVE_LOWER) or residual.ndim != 2:
+        return None
+    by_rows = residual.op is MATMUL and residual.shape[0] > residual.shape[1]
+    mixer, vectors = residual.inputs[::-1] if by_rows else residual.inputs
+    vectors, weight = (vectors.T, weight.T) if by_rows else (vectors, weight)
+    count, length = vectors.shape
+    if not 0 < count <= min(_MOST_PIVOTS, length // 4) or np.any(weight != weight[0]):
+        return None
+
+    affines, tables = [], []
+    for start in range(0, vectors.size, length):
+        affine = _as_affine(rows, rows.pick(vectors, np.arange(start, start + length)))
+        if affine is None or sum(part.unknowns.size for part in affine.grouped) > _MOST_PIVOTS:
+            return None
+        affine = _Affine(affine.offset, affine.shared + list(map(_as_indicators, affine.grouped)))
+        affines.append(affine)
+        tables.append([*(c for part in affine.shared for c in part.columns), affine.offset])
+    distinct = {column.tobytes(): column for table in tables for column in table}
+    if 2 * len(distinct) > length or not _are_moderate(list(distinct.values())):
+        return None
+    factor = _triangular_factor(list(distinct.values()), weight[0])
+    rotated = dict(zip(distinct, factor.T, strict=True))
+    few = stack(
+        [
+            _combination(affine.shared, np.array([rotated[column.tobytes()] for column in table]))
+            for affine, table in zip(affines, tables, strict=True)
+        ]
+    )
+    mixed = few.T @ mixer if by_rows else residual.op(mixer, few, attr=residual.attr)
+    return -ew.guard(_has_no_infinity(affines), -ew.square(mixed).sum())
+
+
+def _has_no_infinity(affines: Sequence[_Affine]) -> Node:
+    """An infinite unknown makes a sum of squares infinite, but a zero in the factor gives NaN."""
+    unknowns = [part.unknowns for affine in affines for part in affine.shared]
+    unknowns += [part.unknowns for affine in affines for part in affine.grouped]
+    return sum((ew.absolute(node).sum() for node in unknowns), as_node(0.0)) != np.inf
+
+
+def _are_moderate(columns: Sequence[Array]) -> bool:
+    return is_moderate(np.array([np.abs(column).max() for column in columns]))
 
 
 def _as_affine(rows: Rows, flat: Node) -> _Affine | None:

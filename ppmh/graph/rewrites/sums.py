@@ -11,15 +11,24 @@ from ppmh.graph.data import BOOL, FLOAT, Array, Shape
 from ppmh.graph.node import Node, as_node
 from ppmh.graph.reductions import SUM
 from ppmh.graph.rewrites.cost import cost
+from ppmh.graph.rewrites.factors import (
+    Square,
+    as_square,
+    product,
+    with_data_outside,
+    without_positive_data,
+)
 from ppmh.graph.rewrites.linear import EVERYWHERE, Bracket, Term, expand, is_moderate
 from ppmh.graph.rewrites.rows import Rows, as_product, constant, origins
-from ppmh.graph.rewrites.squares import sum_of_squares
-from ppmh.graph.views import BROADCAST, broadcast_to, reshape
+from ppmh.graph.rewrites.squares import sum_of_mixed_squares, sum_of_squares
+from ppmh.graph.traverse import substitute
+from ppmh.graph.views import BROADCAST, RESHAPE, broadcast_to, reshape
 
 _SMALLEST = 6  # fewer elements are not worth a look
 _DEEPEST = 6
 _MOST_SEARCHES = 64  # each search for repeated rows may walk the whole graph
-_MOST_FACTORS = 16
+_MOST_SCALAR_STEPS = 32
+_SCALAR_STEPS = {ew.add, ew.subtract, ew.negative, ew.multiply, ew.divide, ew.guard, RESHAPE}
 _SATISFIED_BY_SMALLER = {ew.less: 0, ew.less_equal: 0, ew.greater: 1, ew.greater_equal: 1}
 
 
@@ -29,8 +38,34 @@ def reduced_sum(x: Node) -> Node:
     An infinite sum stays the same infinity. A sum that is NaN because infinities meet, or because
     one element is NaN while a guard fails in another, may become infinite.
     """
+    if x.dtype != FLOAT or x.resizable or x.is_constant:
+        return x.sum()
+    if x.size == 1:
+        return substitute([x], _reduced_inner_sums(x))[0].sum()
+    return _cheapest_sum(x)
+
+
+def _reduced_inner_sums(scalar: Node) -> dict[Node, Node]:
+    """Reduce the sums that a scalar's last few steps combine; map its other parts to themselves."""
+    replacements: dict[Node, Node] = {}
+    stack, opened = [scalar], set[Node]()
+    while stack:
+        node = stack.pop()
+        if node in opened or node in replacements:
+            continue
+        if node.op in _SCALAR_STEPS and len(opened) < _MOST_SCALAR_STEPS:
+            opened.add(node)
+            stack += node.inputs
+        elif node.op is SUM and node.dtype == FLOAT:
+            replacements[node] = reshape(_cheapest_sum(node.inputs[0]), node.shape)
+        else:
+            replacements[node] = node
+    return replacements
+
+
+def _cheapest_sum(x: Node) -> Node:
     plain = x.sum()
-    if x.size < _SMALLEST or x.dtype != FLOAT or x.resizable or x.is_constant:
+    if x.size < _SMALLEST:
         return plain
     candidates, reducer = [plain], _Reducer()
     with np.errstate(all="ignore"):
@@ -75,37 +110,34 @@ class _Reducer:
         core, weight, live = term
         if core.size < _SMALLEST or core.is_constant:
             return _plain_sum(term)
-        if (product := as_product(core)) is not None:
-            matrix, vector = product
+        if (operands := as_product(core)) is not None:
+            matrix, vector = operands
             chosen = slice(None) if live.all() else _flat(live, core)
             return (constant(_flat(weight, core)[chosen] @ matrix[chosen]) * vector).sum()
         if depth < _DEEPEST and (opened := _opened(term)) is not None:
             return self.total(opened, opened.core.shape, depth + 1)
-        if (square := _as_square(core)) is not None:
-            return self._sum_squares(term, *square)
+        if (square := as_square(core)) is not None:
+            return self._sum_squares(term, square)
         return _plain_sum(self._merged(term))
 
-    def _sum_squares(self, term: Term, residual: Node, factors: list[Node]) -> Node:
-        outside, weight, scale = as_node(1.0), term.weight, as_node(1.0)
-        for factor in factors:
-            if factor.is_constant and factor.attr.all() and is_moderate(weight * factor.attr):
-                weight = weight * factor.attr
-            elif factor.size == 1:
-                outside *= reshape(factor, ())
-            else:
-                scale *= factor
-        if not is_moderate(weight) or (outside.is_constant and outside.attr != 1):
-            return _plain_sum(self._merged(term))
-        shape = term.core.shape
-        inside = Term(broadcast_to(scale * ew.square(residual), shape), weight, term.live)
+    def _sum_squares(self, term: Term, square: Square) -> Node:
+        outside, weight, varying = as_node(1.0), term.weight, []
+        for factors, power in ((square.inner, 2), (square.outer, 1)):
+            data = product([factor for factor in factors if factor.is_constant]).attr
+            if not (is_moderate(data) and is_moderate(weight := weight * data**power)):
+                return _plain_sum(self._merged(term))
+            unknown = [factor for factor in factors if not factor.is_constant]
+            outside *= reshape(product([f for f in unknown if f.size == 1]), ()) ** power
+            varying.append(product([factor for factor in unknown if factor.size > 1]))
+        inner, outer = varying
+        residual = broadcast_to(square.residual, term.core.shape)
+        inside = Term(outer * ew.square(residual * inner), weight, term.live)
         tried = self._squares.setdefault(inside.core, [])
-        for earlier, reduced in tried:  # noqa: B007
-            if all(map(np.array_equal, earlier[1:], inside[1:])):
-                break
-        else:
-            reduced = self._factorised(inside, broadcast_to(residual, shape), scale)
-            tried.append((inside, reduced))
-        return outside * (_plain_sum(self._merged(inside)) if reduced is None else reduced)
+        same = [found for old, found in tried if all(map(np.array_equal, old[1:], inside[1:]))]
+        if not same:
+            same = [self._factorised(inside, residual, outer * ew.square(inner))]
+            tried.append((inside, same[0]))
+        return outside * (_plain_sum(self._merged(inside)) if same[0] is None else same[0])
 
     def _factorised(self, term: Term, residual: Node, scale: Node) -> Node | None:
         weight = _flat(term.weight, residual)
@@ -113,10 +145,13 @@ class _Reducer:
         weight = weight if live is None else weight[live]
         if len(weight) < _SMALLEST or weight.min() < 0 < weight.max() or not self._may_search():
             return None
-        scales = None
+        reduced, scales = None, None
         if scale.shape:
             scales = self.rows.pick(broadcast_to(scale, residual.shape), live)
-        reduced = sum_of_squares(self.rows, self.rows.pick(residual, live), abs(weight), scales)
+        elif live is None:
+            reduced = sum_of_mixed_squares(self.rows, residual, abs(weight).reshape(residual.shape))
+        if reduced is None:
+            reduced = sum_of_squares(self.rows, self.rows.pick(residual, live), abs(weight), scales)
         return reduced if reduced is None or weight.min() >= 0 else -reduced
 
     def _may_search(self) -> bool:
@@ -148,6 +183,10 @@ class _Reducer:
     def _holds(self, condition: Term) -> Node:
         """Return whether a condition is true wherever it is live."""
         core, _, live = condition
+        if core.op in (ew.greater, ew.greater_equal) and core.inputs[1] is as_node(0.0):
+            parts = without_positive_data(core.inputs[0])
+            if parts is not None and parts[1].size == 1:
+                return reshape(core.op(parts[1], 0.0), ())
         if core.op in _SATISFIED_BY_SMALLER and core.size > 1:
             for side, (data, bound) in enumerate((core.inputs, core.inputs[::-1])):
                 if data.is_constant and bound.size == 1:
@@ -195,8 +234,10 @@ def _clauses(condition: Node) -> Iterator[Node]:
 
 
 def _opened(term: Term) -> Term | None:
-    """Return a term of the same sum over what the core rearranges or adds up."""
+    """Return a term of the same sum that `expand` can take further apart."""
     core, weight, live = term
+    if (separated := with_data_outside(core)) is not None:
+        return Term(broadcast_to(separated, core.shape), weight, live)
     if core.op is SUM:
         (source,) = core.inputs
         weight, live = (
@@ -210,42 +251,3 @@ def _opened(term: Term) -> Term | None:
         read = np.bincount(places, _flat(live, core), source.size) > 0
         return Term(source, weights.reshape(source.shape), read.reshape(source.shape))
     return None
-
-
-def _factors(node: Node) -> list[Node]:
-    """List nodes whose product is this one, up to broadcasting."""
-    found: list[Node] = []
-    stack = [(node, False)]
-    while stack:
-        node, inverted = stack.pop()
-        opens = node.size > 1 and node.dtype == FLOAT and len(found) + len(stack) < _MOST_FACTORS
-        if opens and node.op in (ew.multiply, ew.divide):
-            stack += [
-                (node.inputs[0], inverted),
-                (node.inputs[1], inverted ^ (node.op is ew.divide)),
-            ]
-        elif opens and node.op is ew.negative:
-            stack += [(as_node(-1.0), False), (node.inputs[0], inverted)]
-        elif node.op is BROADCAST:
-            stack.append((node.inputs[0], inverted))
-        else:
-            found.append(1 / node if inverted else node)
-    return found
-
-
-def _as_square(core: Node) -> tuple[Node, list[Node]] | None:
-    """Return (residual, factors) if the core is the residual's square times the factors."""
-
-    def promise(node: Node) -> tuple[bool, int, bool]:
-        return not node.is_constant, node.size, node.op in (ew.add, ew.subtract)
-
-    outer = _factors(core)
-    repeated = [node for i, node in enumerate(outer) if any(node is other for other in outer[:i])]
-    roots = [node.inputs[0] for node in outer if node.op is ew.square] + repeated
-    root = max(roots, key=promise, default=None)
-    if root is None or root.dtype != FLOAT or root.size == 1 or root.is_constant:
-        return None
-    for used in [root, root] if any(root is node for node in repeated) else [ew.square(root)]:
-        del outer[[node is used for node in outer].index(True)]
-    *inner, residual = sorted(_factors(root), key=promise)
-    return residual, outer + [ew.square(ew.cast(factor, FLOAT)) for factor in inner]
