@@ -130,7 +130,9 @@ class Builder:
     def step_elementwise(self, x):
         arithmetic = [ew.add, ew.subtract, ew.multiply]
         op = self.choose(arithmetic if self.chance(0.4) else self.elementwise)
-        operands = [x, *(self.fitting(x.shape) for _ in op.derivatives[1:])]
+        operands = [x]
+        for _ in op.derivatives[1:]:
+            operands.append(self.fitting(np.broadcast_shapes(*(y.shape for y in operands))))
         if op.rule == "bits":
             operands = [part > 0 if part.dtype == FLOAT else part for part in operands]
         return op(*operands[:: self.choose([1, -1])])

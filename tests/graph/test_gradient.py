@@ -26,13 +26,14 @@ def assert_gradient(output, point):
         np.testing.assert_allclose(np.sum(slope * step), (ahead - behind) / 2, 1e-6, rounding)
 
 
-WITHOUT_DERIVATIVE = {ew.digamma, ew.gammaincinv, ew.stop_gradient}
+WITHOUT_DERIVATIVE = {ew.digamma, ew.stop_gradient, ew.ndtri_exp}
+WITHOUT_DERIVATIVE |= {ew.gammaincinv, ew.gammainccinv, ew.betaincinv}
 DIFFERENTIABLE = [op for op in ELEMENTWISE if op.rule != "bits" and op not in WITHOUT_DERIVATIVE]
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE, ids=str)
 def test_elementwise(op):
-    inputs = [placeholder("x", shape) for shape in [(3, 1), (4,)][: len(op.derivatives)]]
+    inputs = [placeholder("x", shape) for shape in [(3, 1), (4,), ()][: len(op.derivatives)]]
     assert_gradient(op(*inputs), {x: rng.uniform(0.1, 0.9, x.shape) for x in inputs})
 
 

@@ -88,7 +88,8 @@ def with_data_outside(core: Node) -> Node | None:
         return ew.log(parts[0]) + ew.log(parts[1])
     if core.op is not ew.exp:
         return None
-    offset, rest, stack = as_node(0.0), [], [core.inputs[0]]
+    rest: list[Node] = []
+    offset, stack = as_node(0.0), [core.inputs[0]]
     while stack:
         node = stack.pop()
         if node.is_constant:
