@@ -1,7 +1,7 @@
 """Functions of expressions, under the names that PyMC and NumPy give them."""
 
 # ruff: noqa: F401
-from numpy import arange, eye, full, ones, pi, zeros
+from numpy import arange, eye, ones, pi, zeros
 
 from ppmh.graph.composite import (
     betaln,
@@ -26,6 +26,33 @@ from ppmh.graph.composite import (
     xlogy,
     zeros_like,
 )
+from ppmh.graph.derived import (
+    arccosh,
+    arcsinh,
+    argmax,
+    argmin,
+    argsort,
+    block_diag,
+    broadcast_arrays,
+    cumprod,
+    erfcinv,
+    expand_packed_triangular,
+    flat_outer,
+    full,
+    full_like,
+    i0,
+    i1,
+    kron,
+    kronecker,
+    linspace,
+    norm,
+    repeat,
+    sort,
+    swapaxes,
+    tile,
+    trace,
+    triu,
+)
 from ppmh.graph.elementwise import (
     absolute,
     arccos,
@@ -41,9 +68,11 @@ from ppmh.graph.elementwise import (
     equal,
     erf,
     erfc,
+    erfinv,
     exp,
     expm1,
     floor,
+    gamma,
     gammainc,
     gammaincc,
     gammaln,
@@ -74,18 +103,19 @@ from ppmh.graph.elementwise import (
     tanh,
     where,
 )
+from ppmh.graph.elimination import cho_solve, det, logdet, matrix_inverse, slogdet, solve
 from ppmh.graph.indexing import concatenate, scatter_add, stack, take
 from ppmh.graph.linalg import (
     cholesky,
     diag,
     diagonal,
     dot,
-    logdet,
     matmul,
     outer,
     solve_triangular,
     tril,
 )
+from ppmh.graph.node import FUNCTIONS as _FUNCTIONS
 from ppmh.graph.node import as_node
 from ppmh.graph.reductions import all_true, any_true, cumsum, max, mean, min, prod, std, sum, var
 from ppmh.graph.views import (
@@ -104,3 +134,4 @@ all, any, and_, or_ = all_true, any_true, logical_and, logical_or
 eq, neq, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal
 invlogit, expit, log1pexp, invprobit, probit = sigmoid, sigmoid, softplus, ndtr, ndtri
 switch, flatten, constant, as_tensor, as_tensor_variable = where, ravel, as_node, as_node, as_node
+log2, log10, arctanh = _FUNCTIONS["log2"], _FUNCTIONS["log10"], _FUNCTIONS["arctanh"]

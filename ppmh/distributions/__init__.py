@@ -15,7 +15,9 @@ from ppmh.distributions.counts import (
     NegativeBinomial,
     Poisson,
 )
+from ppmh.distributions.custom import CustomDist, DensityDist
 from ppmh.distributions.functions import draw, icdf, logccdf, logcdf, logp
+from ppmh.distributions.limited import Censored, Truncated, TruncatedNormal
 from ppmh.distributions.mixtures import (
     Mixture,
     NormalMixture,
@@ -51,15 +53,21 @@ from ppmh.distributions.real_line import (
     Logistic,
     StudentT,
 )
+from ppmh.distributions.series import AR, GaussianRandomWalk, MvGaussianRandomWalk, RandomWalk
+from ppmh.distributions.structured import LKJCholeskyCov, ZeroSumNormal
 
 __all__ = [
+    "AR",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Censored",
     "ChiSquared",
+    "CustomDist",
+    "DensityDist",
     "DiracDelta",
     "Dirichlet",
     "DirichletMultinomial",
@@ -68,6 +76,7 @@ __all__ = [
     "Exponential",
     "Flat",
     "Gamma",
+    "GaussianRandomWalk",
     "Geometric",
     "Gumbel",
     "HalfCauchy",
@@ -76,12 +85,14 @@ __all__ = [
     "HalfStudentT",
     "HyperGeometric",
     "InverseGamma",
+    "LKJCholeskyCov",
     "Laplace",
     "LogNormal",
     "Logistic",
     "LogitNormal",
     "Mixture",
     "Multinomial",
+    "MvGaussianRandomWalk",
     "MvNormal",
     "MvStudentT",
     "NegativeBinomial",
@@ -91,9 +102,12 @@ __all__ = [
     "OrderedProbit",
     "Pareto",
     "Poisson",
+    "RandomWalk",
     "SkewNormal",
     "StudentT",
     "Triangular",
+    "Truncated",
+    "TruncatedNormal",
     "Uniform",
     "VonMises",
     "Wald",
@@ -101,6 +115,7 @@ __all__ = [
     "ZeroInflatedBinomial",
     "ZeroInflatedNegativeBinomial",
     "ZeroInflatedPoisson",
+    "ZeroSumNormal",
     "draw",
     "icdf",
     "logccdf",

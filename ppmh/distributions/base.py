@@ -27,6 +27,8 @@ class Registry(Protocol):
 
 
 OPEN_MODEL: ContextVar[Registry | None] = ContextVar("open_model", default=None)
+# While CustomDist runs a `dist=` function, this answers `.dist()`, so that arithmetic works.
+TRACER: ContextVar[Callable[..., Any] | None] = ContextVar("tracer", default=None)
 
 
 def open_model(family: type, name: Any) -> Registry:
@@ -64,8 +66,13 @@ class Distribution:
     @classmethod
     def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self:
         """Return an unnamed distribution. `shape` includes the event's axes; `size` does not."""
-        self = object.__new__(cls)
-        check_call(cls.__name__, self.configure, args, kwargs)
+        if (tracer := TRACER.get()) is not None:
+            return tracer(cls, args, {"shape": shape, "size": size, **kwargs})
+        return object.__new__(cls).built(args, kwargs, shape, size)
+
+    def built(self, args: Any, kwargs: dict[str, Any], shape: Any, size: Any) -> Self:
+        """Configure a blank instance, and return it in the shape asked for."""
+        check_call(type(self).__name__, self.configure, args, kwargs)
         self.configure(*args, **kwargs)
         if size is not None:
             if shape is not None:
@@ -278,17 +285,7 @@ class Distribution:
 
     def masked_density(self, value: Node) -> Node:
         """Return `density`, or -inf with a zero gradient, so that the result can be mixed."""
-        inside = self.support.contains(value)
-        spread = m.expand_dims(inside, tuple(range(-len(self.event_shape), 0)))
-        safe = (
-            value if self.dtype != FLOAT and self.event_shape else self._or_typical(spread, value)
-        )
-        return m.where(inside, self.density(safe), -np.inf)
-
-    def _or_typical(self, keep: Node, value: Node) -> Node:
-        return (
-            value if keep.is_constant and keep.attr.all() else m.where(keep, value, self.typical())
-        )
+        return m.where(self.support.contains(value), self.density(value), -np.inf)
 
     def logcdf(self, value: Any) -> Node:
         """Return log P(X ≤ value)."""
@@ -308,8 +305,7 @@ class Distribution:
             x = x if self.dtype == FLOAT else m.floor(x)
             before = (x < lower) | (x == -np.inf)
         after = x >= (np.inf if support.upper is None else support.upper)
-        tail = inside(self._or_typical(~(before | after), x))
-        return self._checked(m.where(before, left, m.where(after, right, tail)), x)
+        return self._checked(m.where(before, left, m.where(after, right, inside(x))), x)
 
     @property
     def has_atoms(self) -> bool:
@@ -325,23 +321,24 @@ class Distribution:
     def sample(self, noise: Noise) -> Node:
         """Return a draw as an expression. It calls back into NumPy only if `random` must."""
         try:
-            traced = self.random(noise, self.batch_shape)
-            return m.broadcast_to(m.cast(traced, self.dtype), self.shape)
+            return self.draw_with(noise, self.batch_shape)
         except (AttributeError, TypeError):
             nodes, size = list(self.nodes()), self.batch_shape
 
         def draw(rng: np.random.Generator, *values: Any) -> Array:
             arrays = dict(zip(nodes, map(np.asarray, values), strict=True))
-            return self.map(arrays.__getitem__).draw_array(rng, size)
+            return self.map(arrays.__getitem__).draw_with(rng, size)
 
         return noise.python(draw, *nodes, shape=self.shape, dtype=self.dtype)
 
-    def draw_array(self, rng: np.random.Generator, size: Shape) -> Array:
-        """Return `random` as an array of the right shape and dtype, given array parameters."""
+    def draw_with(self, rng: Any, size: Shape) -> Any:
+        """Return `random` in its full shape and dtype: a node for `Noise`, otherwise an array."""
+        shape = size + self.event_shape
+        if isinstance(rng, Noise):
+            return m.broadcast_to(m.cast(self.random(rng, size), self.dtype), shape)
         with np.errstate(all="ignore"):
             drawn = self.random(rng, size)
         array = np.asarray(drawn.eval() if isinstance(drawn, Node) else drawn, self.dtype)
-        shape = size + self.event_shape
         fresh = array.shape == shape and array.flags.writeable
         return array if fresh else np.broadcast_to(array, shape).copy()
 
@@ -357,7 +354,7 @@ class Distribution:
 
         batched = self.rearrange(aligned)
         batched._check_ranges()
-        return batched.draw_array(rng, (n, *batch))
+        return batched.draw_with(rng, (n, *batch))
 
     def _check_ranges(self) -> None:
         """Raise for array parameters beyond their limits. One that underflowed to 0 may stay."""

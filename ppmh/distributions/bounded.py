@@ -15,6 +15,7 @@ from ppmh.distributions.formulas import (
     log_power,
 )
 from ppmh.distributions.supports import NONNEGATIVE, POSITIVE, REAL, UNIT, Circle, Range
+from ppmh.distributions.tails import log_betainc
 from ppmh.distributions.transforms import circular
 from ppmh.graph import Node, Noise, Shape
 from ppmh.graph.elementwise import betaincinv, i0e
@@ -143,10 +144,10 @@ class Beta(Distribution):
         return kernel - m.betaln(self.alpha, self.beta)
 
     def log_below(self, x: Node) -> Node:
-        return m.log(m.betainc(self.alpha, self.beta, x))
+        return log_betainc(self.alpha, self.beta, x)
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.betainc(self.beta, self.alpha, 1 - x))
+        return log_betainc(self.beta, self.alpha, 1 - x)
 
     def quantile(self, log_p: Node, log_q: Node) -> Node:
         low = betaincinv(self.alpha, self.beta, m.exp(log_p))

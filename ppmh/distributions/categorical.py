@@ -15,11 +15,11 @@ from ppmh.distributions.supports import (
     POSITIVE,
     REAL,
     SIMPLEX,
-    SUM_TOLERANCE,
     VECTORS,
     Arrays,
     Integers,
 )
+from ppmh.distributions.transforms import SUM_TOLERANCE
 from ppmh.graph import INT, Node, Shape, as_node
 
 
@@ -68,8 +68,7 @@ class Categorical(Discrete):
         return category_draw(rng, self.p, size)
 
     def typical(self) -> Node:
-        likeliest = self.p == m.max(self.p, -1, keepdims=True)
-        return m.max(likeliest * np.arange(self.p.shape[-1]), -1)
+        return m.argmax(self.p, -1)
 
 
 class _Ordinal(Discrete):
@@ -165,7 +164,7 @@ class OrderedProbit(_Ordinal):
         mirrored = start + end > 0  # the lower tail is the accurate one
         far, near = m.where(mirrored, -end, start), m.where(mirrored, -start, end)
         outer = (x == 0) | (x == self.cutpoints.shape[-1])
-        excluded = m.where(outer, -np.inf, self.log_noise_below(m.where(outer, 0.0, far)))
+        excluded = m.where(outer, -np.inf, self.log_noise_below(far))
         return m.logdiffexp(self.log_noise_below(near), excluded)
 
     def random(self, rng: Any, size: Shape) -> Any:

@@ -23,6 +23,7 @@ from ppmh.distributions.supports import (
     Integers,
     Range,
 )
+from ppmh.distributions.tails import log_betainc, log_gammainc, log_gammaincc
 from ppmh.graph import INT, Node, Shape, as_node, inputs_of
 
 
@@ -102,10 +103,10 @@ class Binomial(_Trials):
         return kernel + log_choose(self.n, x)
 
     def log_below(self, x: Node) -> Node:
-        return m.log(m.betainc(m.maximum(self.n - x, 1), x + 1, 1 - self.p))
+        return log_betainc(self.n - x, x + 1, 1 - self.p)
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.betainc(x + 1, m.maximum(self.n - x, 1), self.p))
+        return log_betainc(x + 1, self.n - x, self.p)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return rng.binomial(self.n.astype(INT), self.p, size)
@@ -125,8 +126,7 @@ class _Summed(Discrete):
         counts = as_node(np.arange(int(n.eval().max()) + 1))
         masses = self.rearrange(lambda value, _: as_node(value)[..., None]).masked_density(counts)
         chosen = (counts <= x[..., None]) == below
-        # A tail with no mass is never used, but must not spoil the gradient.
-        return m.logsumexp(m.where(chosen, m.maximum(masses, -1e300), -1e300), -1, keepdims=False)
+        return m.logsumexp(m.where(chosen, masses, -np.inf), -1)
 
     def log_below(self, x: Node) -> Node:
         return self._log_mass(x, True)
@@ -209,10 +209,10 @@ class Poisson(Discrete):
         return log_power(self.mu, x) - self.mu - m.gammaln(x + 1)
 
     def log_below(self, x: Node) -> Node:
-        return m.where(x == 0, -self.mu, m.log(m.gammaincc(x + 1, m.where(x == 0, 1, self.mu))))
+        return m.where(x == 0, -self.mu, log_gammaincc(x + 1, self.mu))
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.gammainc(x + 1, self.mu))
+        return log_gammainc(x + 1, self.mu)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return _poisson_draw(rng, self.mu, size)
@@ -247,10 +247,10 @@ class NegativeBinomial(Discrete):
         return log_power(self.mu, x) - spread + rising - m.gammaln(x + 1)
 
     def log_below(self, x: Node) -> Node:
-        return m.log(m.betainc(self.alpha, x + 1, self.alpha / (self.alpha + self.mu)))
+        return log_betainc(self.alpha, x + 1, self.alpha / (self.alpha + self.mu))
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.betainc(x + 1, self.alpha, self.mu / (self.alpha + self.mu)))
+        return log_betainc(x + 1, self.alpha, self.mu / (self.alpha + self.mu))
 
     def random(self, rng: Any, size: Shape) -> Any:
         rate = rng.standard_gamma(self.alpha, size) * (self.mu / self.alpha)

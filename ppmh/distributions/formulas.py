@@ -29,35 +29,19 @@ def cheap_log(x: Any) -> Node:
 
 def log_chance(p: Node) -> Node:
     """Return `log(p)`, with a gradient of zero where `p` is."""
-    return m.log(p) if is_positive(p) else m.where(p > 0, m.log(m.where(p > 0, p, 1.0)), -np.inf)
-
-
-def _log_of_zero_to(exponent: Node) -> Node:
-    return m.where(exponent > 0, -np.inf, m.where(exponent < 0, np.inf, 0.0))
-
-
-def _never_zero(x: Node) -> bool:
-    return x.is_constant and bool(x.attr.all())
+    return m.log(p) if is_positive(p) else m.where(p > 0, m.log(p), -np.inf)
 
 
 def log_power(base: Any, exponent: Any) -> Node:
-    """Return `log(base ** exponent)`. For 0 ** 0 it is 0, with a finite gradient."""
-    base, exponent = as_node(base), as_node(exponent)
-    if exponent.is_constant and not exponent.attr.any():
-        return m.zeros_like(exponent * base)
-    if is_positive(base) or _never_zero(exponent):
-        return exponent * cheap_log(base)
-    zero = base == 0
-    return m.where(zero, _log_of_zero_to(exponent), exponent * m.log(m.where(zero, 1.0, base)))
+    """Return `log(base ** exponent)`, which is 0 for 0 ** 0."""
+    base = as_node(base)
+    return exponent * cheap_log(base) if is_positive(base) else m.xlogy(exponent, base)
 
 
 def log_complement_power(p: Any, exponent: Any) -> Node:
     """Return `log((1 - p) ** exponent)`, accurately for small `p`."""
-    p, exponent = as_node(p), as_node(exponent)
-    if p.op is m.sigmoid or _never_zero(exponent):
-        return exponent * m.log1p(-p)
-    one = p == 1
-    return m.where(one, _log_of_zero_to(exponent), exponent * m.log1p(-m.where(one, 0.0, p)))
+    p = as_node(p)
+    return exponent * m.log1p(-p) if p.op is m.sigmoid else m.xlog1py(exponent, -p)
 
 
 def log_choose(n: Any, k: Any) -> Node:

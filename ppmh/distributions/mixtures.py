@@ -96,7 +96,7 @@ class Mixture(Distribution):
     def _mixed(self, term: Callable[[Distribution, Node], Node], x: Node) -> Node:
         if self.inner_axes and self.w.shape[-1] > _LONGEST_UNROLLED:
             terms = term(self.comp_dists[0], m.expand_dims(x, -1 - len(self.event_shape)))
-            return m.logsumexp(log_chance(as_node(self.w)) + terms, -1, keepdims=False)
+            return m.logsumexp(log_chance(as_node(self.w)) + terms, -1)
         pairs = zip(self.weights(), self.parts(), strict=True)
         return log_total([log_chance(weight) + term(part, x) for weight, part in pairs])
 
@@ -122,8 +122,7 @@ class Mixture(Distribution):
         chosen = np.reshape(chosen, size + (1,) * len(self.event_shape))
         result = 0
         for k, part in enumerate(self.parts()):
-            drawn = part.random(rng, size) if isinstance(rng, Noise) else part.draw_array(rng, size)
-            result = np.where(chosen == k, drawn, result)
+            result = np.where(chosen == k, part.draw_with(rng, size), result)
         return result
 
     def typical(self) -> Node:

@@ -23,6 +23,7 @@ from ppmh.distributions.supports import (
 )
 from ppmh.graph import INT, Node, Shape, as_node
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
+from ppmh.graph.linalg import solve_triangular
 
 
 def _rows_times(rows: Any, matrix: Any) -> Any:
@@ -38,8 +39,8 @@ def _solve_rows(factor: Any, rows: Any, transposed: bool = False) -> Node:
     """Solve a triangular system for each row, in one solve for rows that share a factor."""
     if factor.ndim == 2 and rows.ndim > 1:
         stacked = m.reshape(rows, (-1, rows.shape[-1])).T
-        return m.solve_triangular(factor, stacked, transposed=transposed).T.reshape(rows.shape)
-    return m.solve_triangular(factor, rows[..., None], transposed=transposed)[..., 0]
+        return solve_triangular(factor, stacked, transposed=transposed).T.reshape(rows.shape)
+    return solve_triangular(factor, rows[..., None], transposed=transposed)[..., 0]
 
 
 class _Elliptical(Distribution):

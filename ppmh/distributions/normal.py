@@ -110,10 +110,10 @@ def _log_skewed_tail(z: Node, alpha: Any) -> Node:
     # In the short tail Owen's formula cancels. There the density falls so steeply that a
     # Gauss-Laguerre rule integrates it.
     short = (alpha > 0) & (alpha * z < -3)
-    owen = m.log(m.where(short, 1.0, m.ndtr(z) - 2 * owens_t(z, alpha)))
+    owen = m.log(m.ndtr(z) - 2 * owens_t(z, alpha))
     edge, tilt = m.where(short, z, -3.0)[..., None], m.where(short, alpha, 1.0)[..., None]
     points, weights = np.polynomial.laguerre.laggauss(16)
     rate = -edge * (1 + m.square(tilt))
     t = edge - points / rate
     terms = np.log(weights) + points - m.log(rate) + m.log_ndtr(tilt * t) - 0.5 * m.square(t)
-    return m.where(short, m.logsumexp(terms, -1, keepdims=False) + LOG_TWO - LOG_ROOT_TWO_PI, owen)
+    return m.where(short, m.logsumexp(terms, -1) + LOG_TWO - LOG_ROOT_TWO_PI, owen)

@@ -8,6 +8,7 @@ from ppmh import math as m
 from ppmh.distributions.base import Distribution
 from ppmh.distributions.formulas import cheap_log, log_power
 from ppmh.distributions.supports import NONNEGATIVE, POSITIVE, Range
+from ppmh.distributions.tails import log_gammainc, log_gammaincc
 from ppmh.graph import Node, Shape, as_node
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI, gammainccinv, gammaincinv
 
@@ -72,10 +73,10 @@ class Gamma(Distribution):
         return log_power(x, self.alpha - 1) - self.beta * x + shared
 
     def log_below(self, x: Node) -> Node:
-        return m.log(m.gammainc(self.alpha, self.beta * x))
+        return log_gammainc(self.alpha, self.beta * x)
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.gammaincc(self.alpha, self.beta * x))
+        return log_gammaincc(self.alpha, self.beta * x)
 
     def quantile(self, log_p: Node, log_q: Node) -> Node:
         return _gamma_quantile(self.alpha, log_p, log_q) / self.beta
@@ -124,10 +125,10 @@ class InverseGamma(Distribution):
         return shared - (self.alpha + 1) * m.log(x) - self.beta * (1 / x)
 
     def log_below(self, x: Node) -> Node:
-        return m.log(m.gammaincc(self.alpha, self.beta / x))
+        return log_gammaincc(self.alpha, self.beta / x)
 
     def log_above(self, x: Node) -> Node:
-        return m.log(m.gammainc(self.alpha, self.beta / x))
+        return log_gammainc(self.alpha, self.beta / x)
 
     def quantile(self, log_p: Node, log_q: Node) -> Node:
         return self.beta / _gamma_quantile(self.alpha, log_q, log_p)

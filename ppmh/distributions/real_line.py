@@ -10,6 +10,7 @@ from ppmh.distributions.base import Distribution
 from ppmh.distributions.formulas import LOG_TWO
 from ppmh.distributions.location_scale import Half, LocationScale, Standard
 from ppmh.distributions.supports import NONNEGATIVE, POSITIVE, REAL
+from ppmh.distributions.tails import log_betainc
 from ppmh.graph import Node, Shape, as_node
 from ppmh.graph.elementwise import betaincinv
 
@@ -26,12 +27,10 @@ class _Student(Standard):
 
     def standard_below(self, z: Node) -> Node:
         # Each form of the incomplete beta function is accurate, and smooth, on its own side.
-        near, tiny = abs(z) < 1, abs(z) < 1e-8
-        inner, outer = m.where(near & ~tiny, z, 0.5), m.where(near, 1.0, z)
         slope = m.exp(-self.log_normaliser())
-        shift = m.where(tiny, slope * z, 0.5 * m.sign(inner) * self.central_mass(inner))
-        tail = 0.5 * m.betainc(0.5 * self.nu, 0.5, self.nu / (self.nu + m.square(outer)))
-        return m.log(m.where(near, 0.5 + shift, m.where(z < 0, tail, 1 - tail)))
+        shift = m.where(abs(z) < 1e-8, slope * z, 0.5 * m.sign(z) * self.central_mass(z))
+        tail = log_betainc(0.5 * self.nu, 0.5, self.nu / (self.nu + m.square(z))) - LOG_TWO
+        return m.where(abs(z) < 1, m.log(0.5 + shift), m.where(z < 0, tail, m.log1mexp(tail)))
 
     def central_mass(self, z: Node) -> Node:
         return m.betainc(0.5, 0.5 * self.nu, m.square(z) / (self.nu + m.square(z)))
@@ -189,7 +188,7 @@ class Gumbel(LocationScale):
         return -m.exp(-z)
 
     def standard_above(self, z: Node) -> Node:
-        return m.where(z > 40, -z, m.log1mexp(-m.exp(-m.clip(z, -40, 40))))
+        return m.where(z > 40, -z, m.log1mexp(-m.exp(-z)))
 
     def standard_quantile(self, log_p: Node, log_q: Node) -> Node:
         return m.where(log_q < -40, -log_q, -m.log(-log_p))

@@ -10,8 +10,6 @@ from ppmh.distributions import transforms
 from ppmh.distributions.signs import Known, is_softmax, known
 from ppmh.graph import FLOAT, Node, as_node
 
-SUM_TOLERANCE = 1e-6  # leaves room for single precision
-
 
 class Support:
     """A set of scalars, or of arrays with `event_ndim` axes."""
@@ -135,6 +133,24 @@ class Arrays(Support):
         return f"{kind} in which each element is {self.elements.describe()}"
 
 
+@dataclass(eq=False)
+class Image(Support):
+    """The arrays that a transform can reach."""
+
+    onto: transforms.Transform
+    event_ndim: int = 1
+    description: str = ""
+
+    def contains(self, value: Node) -> Node:
+        return self.onto.restriction(value)
+
+    def transform(self) -> transforms.Transform:
+        return self.onto
+
+    def describe(self) -> str:
+        return self.description
+
+
 class Simplex(Support):
     """Vectors of probabilities that sum to 1."""
 
@@ -143,7 +159,7 @@ class Simplex(Support):
     def contains(self, value: Node) -> Node:
         if is_softmax(value):
             return as_node(True)
-        return Arrays(NONNEGATIVE).contains(value) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
+        return transforms.simplex.restriction(value)
 
     def transform(self) -> transforms.Transform:
         return transforms.simplex

@@ -9,6 +9,8 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import Node, as_node, toposort
 
+SUM_TOLERANCE = 1e-6  # leaves room for single precision
+
 
 class Transform:
     """A bijection from unconstrained coordinates. This base class is the identity."""
@@ -60,10 +62,8 @@ class Interval(Transform):
         self.lower, self.upper = plain_bound(self.lower), plain_bound(self.upper)
 
     def _ends(self) -> tuple[Node, Node]:
-        """Return the bounds with finite stand-ins, so that unused branches have gradients."""
-        lower = m.where(is_bounded(self.lower), 0.0 if self.lower is None else self.lower, 0.0)
-        upper = lower + 1 if self.upper is None else self.upper
-        return lower, m.where(is_bounded(self.upper), upper, lower + 1)
+        lower = -np.inf if self.lower is None else self.lower
+        return as_node(lower), as_node(np.inf if self.upper is None else self.upper)
 
     def _by_kind(self, both: Any, lower_only: Any, upper_only: Any, neither: Any) -> Node:
         has_upper = is_bounded(self.upper)
@@ -83,8 +83,7 @@ class Interval(Transform):
 
     def log_jacobian(self, free: Node) -> Node:
         lower, upper = self._ends()
-        width = self._by_kind(upper - lower, 1.0, 1.0, 1.0)
-        return self._by_kind(m.log(width) + free - 2 * m.softplus(free), free, -free, 0.0)
+        return self._by_kind(m.log(upper - lower) + free - 2 * m.softplus(free), free, -free, 0.0)
 
     def restriction(self, value: Node) -> Node:
         above = as_node(True) if self.lower is None else value >= self.lower
@@ -144,7 +143,7 @@ class ZeroSumTransform(Transform):
         met = as_node(True)
         for axis in self.axes:
             size = 1 + abs(value).sum(axis, keepdims=True)
-            met &= abs(value.sum(axis, keepdims=True)) <= 1e-7 * size
+            met &= abs(value.sum(axis, keepdims=True)) <= SUM_TOLERANCE * size
         return m.all(met, self.axes)
 
 
@@ -163,7 +162,7 @@ class SimplexTransform(Transform):
         return logs.sum(-1) + 0.5 * math.log(logs.shape[-1])
 
     def restriction(self, value: Node) -> Node:
-        return m.all(value >= 0, -1) & (abs(value.sum(-1) - 1) <= 1e-6)
+        return m.all(value >= 0, -1) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
 
 
 class CholeskyCovPacked(Transform):

@@ -207,6 +207,8 @@ log_ndtr = Special("log_ndtr", lambda g, out, x: g * exp(-0.5 * square(x) - LOG_
 gammaincinv = Special("gammaincinv", None, None)
 gammainccinv = Special("gammainccinv", None, None)
 betaincinv = Special("betaincinv", None, None, None)
+erfinv = Special("erfinv", lambda g, out, x: g * exp(square(out)) / _TWO_OVER_ROOT_PI)
+gamma = Special("gamma", lambda g, out, x: g * out * digamma(x))
 ndtri_exp = Special("ndtri_exp", None)
 i0e = Special("i0e", lambda g, out, x: g * (i1e(x) - sign(x) * out))
 i1e = Special("i1e", lambda g, out, x: g * (i0e(x) - sign(x) * out - where(x == 0, 0.5, out / x)))

@@ -1,0 +1,189 @@
+"""Time series, with time along the event's first axis."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.distributions.arguments import check_component
+from ppmh.distributions.base import Distribution
+from ppmh.distributions.formulas import columns
+from ppmh.distributions.multivariate import MvNormal
+from ppmh.distributions.normal import Normal
+from ppmh.distributions.sized import Sized
+from ppmh.distributions.supports import REAL, VECTORS, Arrays, Support
+from ppmh.graph import FLOAT, Node, Shape, as_node
+from ppmh.graph.views import as_shape
+
+
+def _start(family: str, init_dist: Any, default: Distribution) -> Distribution:
+    if init_dist is None:
+        message = f"{family} starts from Normal.dist(0, 100). Give init_dist= to choose the start."
+        warnings.warn(message, stacklevel=2)
+        return default
+    check_component(family, init_dist, Distribution)
+    return init_dist
+
+
+def _over_time(dist: Distribution) -> Distribution:
+    """Return the distribution with a last batch axis of length 1."""
+    return dist.rearrange(lambda x, own: np.expand_dims(x, -1 - own) if x.ndim > own else x)
+
+
+def _check_continuous(family: str, *parts: Distribution) -> None:
+    if any(part.dtype != FLOAT for part in parts):
+        raise ValueError(f"{family} needs continuous distributions. Use pm.math.cumsum for counts.")
+
+
+class RandomWalk(Sized):
+    """A draw from `init_dist`, then running sums with `steps` draws from `innovation_dist`."""
+
+    init_dist: Distribution
+    innovation_dist: Distribution
+
+    def configure(self, init_dist: Any, innovation_dist: Any, steps: Any = None) -> None:
+        family = type(self).__name__
+        for part in (init_dist, innovation_dist):
+            check_component(family, part, Distribution)
+        _check_continuous(family, init_dist, innovation_dist)
+        if init_dist.event_shape != innovation_dist.event_shape:
+            raise ValueError(
+                f"{family} starts with shape {init_dist.event_shape}, but its steps have shape "
+                f"{innovation_dist.event_shape}. Change init_dist."
+            )
+        self.init_dist, self.innovation_dist = init_dist, innovation_dist
+        length = None if steps is None else as_shape(steps)[0] + 1
+        self.set_lengths((length, *init_dist.event_shape), "steps")
+
+    def stretched(self, shape: Shape) -> Shape:
+        return (shape[-len(self.lengths)], *self.lengths[1:])
+
+    @property
+    def support(self) -> Support:
+        return Arrays(REAL, len(self.lengths))
+
+    def density(self, x: Node) -> Node:
+        time = -len(self.lengths)
+        moves = _over_time(self.innovation_dist).masked_density(m.diff(x, axis=time))
+        moves = m.broadcast_to(moves, (*moves.shape[:-1], self.lengths[0] - 1))
+        return self.init_dist.masked_density(m.moveaxis(x, time, 0)[0]) + moves.sum(-1)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        first = np.expand_dims(self.init_dist.draw_with(rng, size), len(size))
+        moves = _over_time(self.innovation_dist).draw_with(rng, (*size, self.lengths[0] - 1))
+        return np.cumsum(np.concatenate([first, moves], axis=len(size)), axis=len(size))
+
+    def typical(self) -> Node:
+        times = np.arange(self.lengths[0]).reshape(-1, *[1] * (len(self.lengths) - 1))
+        return (
+            _over_time(self.init_dist).typical()
+            + times * _over_time(self.innovation_dist).typical()
+        )
+
+
+class GaussianRandomWalk(RandomWalk):
+    """A random walk whose steps are normal, with drift `mu` and standard deviation `sigma`."""
+
+    def configure(  # type: ignore[override]
+        self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: Any = None
+    ) -> None:
+        start = _start("GaussianRandomWalk", init_dist, Normal.dist(0.0, 100.0))
+        super().configure(start, Normal.dist(mu, sigma), steps)
+
+
+class MvGaussianRandomWalk(RandomWalk):
+    """A random walk of vectors, whose steps are MvNormal."""
+
+    def configure(  # type: ignore[override]
+        self,
+        mu: Any,
+        *,
+        cov: Any = None,
+        tau: Any = None,
+        chol: Any = None,
+        lower: bool = True,
+        init_dist: Any = None,
+        steps: Any = None,
+    ) -> None:
+        move = MvNormal.dist(mu, cov, tau=tau, chol=chol, lower=lower)
+        wide = MvNormal.dist(chol=100.0 * np.eye(move.event_shape[0]))
+        super().configure(_start("MvGaussianRandomWalk", init_dist, wide), move, steps)
+
+
+class AR(Sized):
+    """x[t] = Σ `rho[i]` x[t - 1 - i] + normal noise. With `constant`, `rho[0]` is an intercept."""
+
+    parameters = {"rho": VECTORS}
+    support = VECTORS
+    inner_axes = 1
+    rho: Node
+    init_dist: Distribution
+    innovation_dist: Distribution
+
+    def configure(
+        self,
+        rho: Any,
+        sigma: Any = None,
+        tau: Any = None,
+        *,
+        init_dist: Any = None,
+        steps: Any = None,
+        constant: bool = False,
+        ar_order: int | None = None,
+    ) -> None:
+        rho = as_node(rho)
+        self.set_parameters(rho=rho if rho.ndim else rho[None])
+        self.constant, self.order = bool(constant), self.rho.shape[-1] - bool(constant)
+        if self.order < 1 or ar_order not in (None, self.order):
+            raise ValueError(
+                f"AR got rho of shape {rho.shape} with constant={constant} and ar_order={ar_order}. "
+                "Its last axis needs one element per lag, after the constant if there is one."
+            )
+        self.init_dist = _start("AR", init_dist, Normal.dist(0.0, 100.0))
+        _check_continuous("AR", self.init_dist)
+        if self.init_dist.shape[-1:] not in ((), (1,), (self.order,)):
+            raise ValueError(
+                f"AR of order {self.order} got init_dist of shape {self.init_dist.shape}. "
+                "Its last axis needs one element per lag."
+            )
+        # Scalar starts have the lags as a batch axis; the noise gets a matching one for time.
+        self.inner_axes = int(not self.init_dist.event_shape)
+        noise = Normal.dist(0.0, sigma, tau)
+        self.innovation_dist = _over_time(noise) if self.inner_axes else noise
+        self.set_lengths((None if steps is None else as_shape(steps)[0] + self.order,), "steps")
+
+    def check_lengths(self) -> None:
+        if self.lengths[0] < self.order:
+            raise ValueError(f"AR of order {self.order} cannot have length {self.lengths[0]}.")
+
+    def _noise(self) -> Distribution:
+        return self.innovation_dist if self.inner_axes else _over_time(self.innovation_dist)
+
+    def density(self, x: Node) -> Node:
+        weights = [weight[..., None] for weight in columns(self.rho)]
+        expected = weights.pop(0) if self.constant else as_node(0.0)
+        for lag, weight in enumerate(weights, 1):
+            expected += weight * x[..., self.order - lag : -lag]
+        start = self.init_dist.masked_density(x[..., : self.order])
+        if self.inner_axes:
+            start = m.broadcast_to(start, (*start.shape[:-1], self.order)).sum(-1)
+        return start + self._noise().density(x[..., self.order :] - expected).sum(-1)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        start = self.init_dist.draw_with(rng, size + (self.order,) * self.inner_axes)
+        noise = self._noise().draw_with(rng, (*size, self.lengths[0] - self.order))
+        # Arrays only: as an expression, the recursion would grow with the series' length.
+        x = np.moveaxis(np.asarray(np.concatenate([start, noise], axis=-1)), -1, 0).copy()
+        weights = np.moveaxis(self.rho, -1, 0)
+        if self.constant:
+            x[self.order :] += weights[0]
+        for t in range(self.order, len(x)):
+            for lag, weight in enumerate(weights[self.constant :], 1):
+                x[t] += weight * x[t - lag]
+        return np.moveaxis(x, 0, -1)
+
+    def typical(self) -> Node:
+        start = self.init_dist.typical()
+        start = m.broadcast_to(start, (*start.shape[:-1], self.order))
+        return start[..., np.minimum(np.arange(self.lengths[0]), self.order - 1)]

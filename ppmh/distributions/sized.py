@@ -1,0 +1,72 @@
+"""Families whose event's lengths come from `shape`, `dims` or the data, not from parameters."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from ppmh.distributions.arguments import VARIABLE_OPTIONS
+from ppmh.distributions.base import Distribution, open_model
+from ppmh.graph import Shape
+from ppmh.graph.views import as_shape
+
+
+class Sized(Distribution):
+    """`configure` calls `set_lengths`, with None for lengths that its arguments leave open."""
+
+    outline: tuple[int | None, ...] = ()  # what is known of the shape before `configure`
+    lengths: Shape = ()
+    is_stretchy = False
+
+    def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
+        model = open_model(cls, name)
+        options = {key: kwargs.pop(key) for key in VARIABLE_OPTIONS if key in kwargs}
+        shape, size = kwargs.pop("shape", None), kwargs.pop("size", None)
+
+        def make() -> Distribution:
+            self = object.__new__(cls)
+            if options.get("observed") is not None:
+                self.outline = np.shape(options["observed"])
+            elif options.get("dims") is not None:
+                self.outline = model.dim_lengths(options["dims"])
+            return self.built(args, kwargs, shape, size)
+
+        return model.add_variable(name, make, **options)
+
+    def built(self, args: Any, kwargs: dict[str, Any], shape: Any, size: Any) -> Self:
+        if shape is not None:
+            self.outline = as_shape(shape)
+        return super().built(args, kwargs, shape, size)
+
+    def set_lengths(self, given: tuple[int | None, ...], argument: str) -> None:
+        """Fix the event's shape. `argument` is the family's own way to give it."""
+        outline = ((None,) * len(given) + self.outline)[len(self.outline) :]
+        found = [
+            own if own is not None else other for own, other in zip(given, outline, strict=True)
+        ]
+        if None in found:
+            raise ValueError(
+                f"{type(self).__name__} needs a length. Give shape, dims or {argument}."
+            )
+        self.lengths, self.is_stretchy = as_shape(found), None in given
+        self.check_lengths()
+
+    def check_lengths(self) -> None:
+        """Raise if the event is too short for this family."""
+        if min(self.lengths, default=1) < 1:
+            raise ValueError(f"{type(self).__name__} cannot have the shape {self.lengths}.")
+
+    def stretched(self, shape: Shape) -> Shape:
+        """Return the event's shape within a new whole shape."""
+        return shape[len(shape) - len(self.lengths) :]
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.lengths
+
+    def with_shape(self, shape: Any, declared: bool = True) -> Self:
+        resized, shape = copy.copy(self), as_shape(shape)
+        if self.is_stretchy and len(shape) >= len(self.lengths):
+            resized.lengths = self.stretched(shape)
+            resized.check_lengths()
+        return Distribution.with_shape(resized, shape, declared)
