@@ -107,13 +107,13 @@ class SkewNormal(LocationScale):
 
 
 def _log_skewed_tail(z: Node, alpha: Any) -> Node:
-    # In the short tail Owen's formula cancels. There the density falls so steeply that a
-    # Gauss-Laguerre rule integrates it.
-    short = (alpha > 0) & (alpha * z < -3)
+    # Owen's formula cancels in the short tail, and underflows far out in the long one. There the
+    # density falls so steeply that a Gauss-Laguerre rule integrates it.
+    steep = ((alpha > 0) & (alpha * z < -3)) | (z < -30)
     owen = m.log(m.ndtr(z) - 2 * owens_t(z, alpha))
-    edge, tilt = m.where(short, z, -3.0)[..., None], m.where(short, alpha, 1.0)[..., None]
+    edge, tilt = m.where(steep, z, -3.0)[..., None], m.where(steep, alpha, 1.0)[..., None]
     points, weights = np.polynomial.laguerre.laggauss(16)
-    rate = -edge * (1 + m.square(tilt))
+    rate = -edge * (1 + m.square(m.maximum(tilt, 0.0)))
     t = edge - points / rate
     terms = np.log(weights) + points - m.log(rate) + m.log_ndtr(tilt * t) - 0.5 * m.square(t)
-    return m.where(short, m.logsumexp(terms, -1) + LOG_TWO - LOG_ROOT_TWO_PI, owen)
+    return m.where(steep, m.logsumexp(terms, -1) + LOG_TWO - LOG_ROOT_TWO_PI, owen)

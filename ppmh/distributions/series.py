@@ -137,7 +137,7 @@ class AR(Sized):
         self.constant, self.order = bool(constant), self.rho.shape[-1] - bool(constant)
         if self.order < 1 or ar_order not in (None, self.order):
             raise ValueError(
-                f"AR got rho of shape {rho.shape} with constant={constant} and ar_order={ar_order}. "
+                f"AR got rho of shape {rho.shape} with constant={constant} and order {ar_order}. "
                 "Its last axis needs one element per lag, after the constant if there is one."
             )
         self.init_dist = _start("AR", init_dist, Normal.dist(0.0, 100.0))
