@@ -103,7 +103,15 @@ from ppmh.graph.elementwise import (
     tanh,
     where,
 )
-from ppmh.graph.elimination import cho_solve, det, logdet, matrix_inverse, slogdet, solve
+from ppmh.graph.elimination import (
+    cho_solve,
+    det,
+    logdet,
+    matrix_inverse,
+    slogdet,
+    solve,
+    solve_triangular,
+)
 from ppmh.graph.indexing import concatenate, scatter_add, stack, take
 from ppmh.graph.linalg import (
     cholesky,
@@ -112,7 +120,6 @@ from ppmh.graph.linalg import (
     dot,
     matmul,
     outer,
-    solve_triangular,
     tril,
 )
 from ppmh.graph.node import FUNCTIONS as _FUNCTIONS

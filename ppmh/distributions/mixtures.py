@@ -120,7 +120,7 @@ class Mixture(Distribution):
                 self.comp_dists[0].rearrange(functools.partial(_chosen, chosen)).random(rng, size)
             )
         chosen = np.reshape(chosen, size + (1,) * len(self.event_shape))
-        result = 0
+        result: Any = 0
         for k, part in enumerate(self.parts()):
             result = np.where(chosen == k, part.draw_with(rng, size), result)
         return result

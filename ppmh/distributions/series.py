@@ -175,7 +175,7 @@ class AR(Sized):
         noise = self._noise().draw_with(rng, (*size, self.lengths[0] - self.order))
         # Arrays only: as an expression, the recursion would grow with the series' length.
         x = np.moveaxis(np.asarray(np.concatenate([start, noise], axis=-1)), -1, 0).copy()
-        weights = np.moveaxis(self.rho, -1, 0)
+        weights = np.moveaxis(np.asarray(self.rho), -1, 0)
         if self.constant:
             x[self.order :] += weights[0]
         for t in range(self.order, len(x)):

@@ -8,7 +8,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions import transforms
 from ppmh.distributions.signs import Known, is_softmax, known
-from ppmh.graph import FLOAT, Node, as_node
+from ppmh.graph import FLOAT, INT, Node, as_node
 
 
 class Support:
@@ -69,10 +69,20 @@ class Range(Support):
         return f"{self.noun} in {lower}, {upper}"
 
 
+def _whole_bound(bound: Any) -> Any:
+    """Return a bound as integers, unless it may be infinite somewhere."""
+    finite = transforms.is_bounded(bound)
+    is_finite = finite.is_constant and finite.attr.all()
+    return transforms.plain_bound(m.cast(bound, INT) if is_finite else bound)
+
+
 class Integers(Range):
     """Whole numbers between two bounds, both included."""
 
     noun = "a whole number"
+
+    def __post_init__(self) -> None:
+        self.lower, self.upper = _whole_bound(self.lower), _whole_bound(self.upper)
 
     def contains(self, value: Node) -> Node:
         value = as_node(value)

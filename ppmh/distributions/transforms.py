@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, as_node, toposort
+from ppmh.graph import FLOAT, Node, as_node, toposort
 
 SUM_TOLERANCE = 1e-6  # leaves room for single precision
 
@@ -46,7 +46,9 @@ def is_bounded(bound: Any) -> Node:
     if bound is None:
         return as_node(False)
     parts = toposort([as_node(bound)])
-    if any(part.is_constant and np.isinf(part.attr).any() for part in parts):
+    if as_node(bound).dtype == FLOAT and any(
+        part.is_constant and np.isinf(part.attr).any() for part in parts
+    ):
         return m.isfinite(bound)
     return as_node(True)
 
@@ -198,7 +200,7 @@ class CholeskyCovPacked(Transform):
     def log_jacobian(self, free: Node) -> Node:
         direction, log_diagonal = self._direction_and_log_diagonal(free)
         log_cosh = m.where(self.is_diagonal, 0.0, 0.5 * m.log1p(m.square(direction)))
-        return (np.arange(1, self.n + 1) * log_diagonal).sum(-1) + log_cosh.sum(-1)
+        return (log_diagonal * np.arange(1, self.n + 1)).sum(-1) + log_cosh.sum(-1)
 
     def restriction(self, value: Node) -> Node:
         return m.all(value[..., self.diagonal] > 0, -1)

@@ -211,7 +211,9 @@ erfinv = Special("erfinv", lambda g, out, x: g * exp(square(out)) / _TWO_OVER_RO
 gamma = Special("gamma", lambda g, out, x: g * out * digamma(x))
 ndtri_exp = Special("ndtri_exp", None)
 i0e = Special("i0e", lambda g, out, x: g * (i1e(x) - sign(x) * out))
-i1e = Special("i1e", lambda g, out, x: g * (i0e(x) - sign(x) * out - where(x == 0, 0.5, out / x)))
+i1e: Special = Special(
+    "i1e", lambda g, out, x: g * (i0e(x) - sign(x) * out - where(x == 0, 0.5, out / x))
+)
 owens_t = Special(
     "owens_t",
     lambda g, _, h, a: g * (0.5 - ndtr(a * h)) * exp(-0.5 * square(h) - LOG_ROOT_TWO_PI),

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import elementwise as ew
+from ppmh.graph import linalg
 from ppmh.graph.data import FLOAT
 from ppmh.graph.derived import argmax
 from ppmh.graph.indexing import concatenate, stack
-from ppmh.graph.linalg import cholesky, solve_triangular
 from ppmh.graph.node import Node, as_node, numpy_name
 from ppmh.graph.views import broadcast_to, common_shape
 
@@ -37,11 +37,16 @@ def _eliminate(a: Any, b: Node | None = None) -> tuple[Node, Node]:
     return a, stack(pivots, -1)
 
 
+def solve_triangular(a: Any, b: Any, *, lower: bool, trans: int | str = 0) -> Node:
+    """Solve `a x = b`, or `a' x = b`. `lower` has no default, as the wrong one fails silently."""
+    return linalg.solve_triangular(a, b, lower=lower, transposed=trans not in (0, "N"))
+
+
 def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Node:
     """Solve `a x = b`, given a Cholesky factor of `a` and whether it is the lower one."""
     factor, lower = c_and_lower
-    half = solve_triangular(factor, b, lower=lower, transposed=not lower)
-    return solve_triangular(factor, half, lower=lower, transposed=lower)
+    half = solve_triangular(factor, b, lower=lower, trans=not lower)
+    return solve_triangular(factor, half, lower=lower, trans=lower)
 
 
 @numpy_name("solve")
@@ -49,7 +54,7 @@ def solve(a: Any, b: Any, *, assume_a: str = "gen") -> Node:
     """Solve `a x = b`. For a large positive definite `a`, `assume_a="pos"` is much faster."""
     b = as_node(b)
     if assume_a in ("pos", "positive definite"):
-        return cho_solve((cholesky(a), True), b)
+        return cho_solve((linalg.cholesky(a), True), b)
     return _eliminate(a, b[:, None])[0][..., 0] if b.ndim == 1 else _eliminate(a, b)[0]
 
 

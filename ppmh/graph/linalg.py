@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import FLOAT, INT, Shape
-from ppmh.graph.elementwise import cast, log, where
+from ppmh.graph.elementwise import cast, where
 from ppmh.graph.node import Node, Op, as_node, numpy_name
 from ppmh.graph.views import common_shape, matrix_transpose, moveaxis, ravel, reshape
 
@@ -166,8 +166,3 @@ def diag(x: Any) -> Node:
     """Return a matrix's diagonal, or the diagonal matrix of a vector."""
     x = as_node(x)
     return where(np.eye(len(x), dtype=bool), x, 0) if x.ndim == 1 else diagonal(x)
-
-
-def logdet(x: Any) -> Node:
-    """Return the log-determinant of a symmetric, positive definite matrix."""
-    return 2 * log(diagonal(cholesky(x))).sum(-1)

@@ -53,9 +53,9 @@ def test_elementwise(op):
         lambda x: m.scatter_add(x, [[1, 1]], (3, 3, 3)),
         lambda x: x @ x[0] @ x[1, 0],
         lambda x: m.cholesky(x @ m.matrix_transpose(x) + np.eye(3)),
-        lambda x: m.solve_triangular(x[0], x),
+        lambda x: m.solve_triangular(x[0], x, lower=True),
         lambda x: m.solve_triangular(x, x[0, 0], lower=False),
-        lambda x: m.solve_triangular(x, x[0], transposed=True),
+        lambda x: m.solve_triangular(x, x[0], lower=True, trans=1),
         lambda x: gradient(m.sin(x * x[0]), [x])[0],
     ],
 )

@@ -105,7 +105,7 @@ def add_in_place():
         (lambda: x[0, 0], IndexError, "x has shape.*too few axes"),
         (lambda: max(k, 1), TypeError, "pm.math.switch"),
         (lambda: float(k), TypeError, "k has no value.*pm.BlackBox"),
-        (lambda: np.sort(x), TypeError, "`sort`.*pm.BlackBox"),
+        (lambda: np.median(x), TypeError, "`median`.*pm.BlackBox"),
         (lambda: len(k), TypeError, "k is a scalar"),
         (lambda: x & x, TypeError, "brackets"),
         (lambda: x + np.array(["a", "b", "c"]), TypeError, "real numbers.*'a'"),

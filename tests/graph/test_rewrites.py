@@ -107,9 +107,9 @@ CASES = {
     "sigma times data": (normal(y, X @ b, s * positive), 30),
     "precision times data": (-m.square((y - X @ b) * m.sqrt(s * positive)), 30),
     "scalar potential": (a - 0.5 * m.square(y - X @ b).sum() / s, 30),
-    "correlated": (-m.square(m.solve_triangular(B[:3], (Y - b[:3]).T).T).sum(-1), 20),
+    "correlated": (-m.square(m.solve_triangular(B[:3], (Y - b[:3]).T, lower=True).T).sum(-1), 20),
     "correlated regression": (-positive * m.square((Y - X @ B) @ B[1:]).sum(-1), 15),
-    "correlated without a mean": (-m.square(m.solve_triangular(B[:3], Y.T)), 20),
+    "correlated without a mean": (-m.square(m.solve_triangular(B[:3], Y.T, lower=True)), 20),
     "linear": (y * (a + X @ b + theta[group]), 50),
 }
 

@@ -248,11 +248,11 @@ def test_cholesky_and_solves():
     matrices = roots @ roots.mT + np.eye(4)
     assert_matches(np.linalg.cholesky, matrices)
     assert_matches(m.logdet, matrices, reference=lambda x: np.linalg.slogdet(x)[1])
-    assert np.isnan(m.logdet([-np.eye(2), np.eye(2)]).eval()).tolist() == [True, False]
+    assert np.isnan(m.cholesky([-np.eye(2), np.eye(2)]).eval()[:, 0, 0]).tolist() == [True, False]
     for lower in (True, False):
         for transposed in (True, False):
             for side in (b, b[:, 0]):
-                solved = m.solve_triangular(matrices[0], side, lower=lower, transposed=transposed)
+                solved = m.solve_triangular(matrices[0], side, lower=lower, trans=transposed)
                 expected = linalg.solve_triangular(matrices[0], side, int(transposed), lower)
                 np.testing.assert_allclose(solved.eval(), expected)
 
