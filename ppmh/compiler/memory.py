@@ -1,0 +1,109 @@
+"""Decides where each buffer lives, and which loops handle several rows per instruction."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Stage, Statement
+
+ALIGNMENT = 64
+LARGEST_ON_STACK = 16
+FEWEST_ROWS_TO_WIDEN = 16
+_SLOW = {"exp", "log", "log1p", "expm1", "softplus", "sigmoid", "power", "tanh", "gammaln", "psi"}
+
+
+def kernels(stages: Sequence[Stage]) -> Iterator[Kernel]:
+    for stage in stages:
+        if isinstance(stage, Cycle):
+            yield from kernels(stage.stages)
+        elif isinstance(stage, Kernel):
+            yield stage
+
+
+def _with_paths(
+    items: Sequence[Nest | Statement], path: tuple[Nest, ...] = ()
+) -> Iterator[tuple[Statement, tuple[Nest, ...]]]:
+    for item in items:
+        if isinstance(item, Nest):
+            yield from _with_paths(item.items, (*path, item))
+        else:
+            yield item, path
+
+
+def aligned_bytes(buffer: Buffer, elements: int, width: int) -> int:
+    return -(-8 * elements * (width if buffer.varying else 1) // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass
+class _Usage:
+    loops: tuple[Nest, ...]  # those that enclose every use, each pass with a block of its own
+    kernels: set[Kernel] = field(default_factory=set)
+    writers: list[tuple[Statement, Kernel]] = field(default_factory=list)
+
+
+def _can_widen(nest: Nest) -> bool:
+    """Whether idle lanes can take further rows, and slow functions make that worthwhile.
+
+    The last pass repeats some rows, which is harmless unless a buffer is updated in place.
+    """
+    statements = nest.statements
+    if nest.extent < FEWEST_ROWS_TO_WIDEN or not any(s.op in _SLOW for s in statements):
+        return False
+    written = {s.write.buffer for s in statements}
+    defined: set[Buffer] = set()
+    for statement in statements:
+        for access in statement.accesses():
+            stale = access is not statement.write and access.buffer in written - defined
+            if stale or any(lookup.index.buffer.varying for lookup in access.lookups):
+                return False
+        defined.add(statement.write.buffer)
+    return all(buffer.varying for buffer in written)
+
+
+def place(stages: Sequence[Stage], width: int, rows: int, start: int) -> int:
+    """Give every buffer a home, from byte `start` of the workspace, and return the end."""
+    usages: dict[Buffer, _Usage] = {}
+    for kernel in kernels(stages):
+        for item in kernel.items:
+            if rows > 1 and isinstance(item, Nest) and _can_widen(item):
+                item.rows = rows
+        for statement, path in _with_paths(kernel.items):
+            for buffer, depth, writes in statement.uses:
+                usage = usages.setdefault(buffer, _Usage(path))
+                pairs = zip(usage.loops, path[:depth], strict=False)
+                usage.loops = tuple(nest for nest, other in pairs if nest is other)
+                usage.kernels.add(kernel)
+                if writes:
+                    usage.writers.append((statement, kernel))
+
+    scratch: dict[Kernel, list[tuple[Buffer, int]]] = defaultdict(list)
+    for buffer, usage in usages.items():
+        if buffer.address is not None or buffer.slot is not None or buffer.literal is not None:
+            continue
+        buffer.held = buffer.size
+        private = len(usage.kernels) == 1 and not buffer.pinned
+        writer, kernel = usage.writers[0] if len(usage.writers) == 1 else (None, None)
+        folds = isinstance(writer, Assign) and writer.combine is not None
+        if not private:
+            buffer.address = start
+            start += aligned_bytes(buffer, buffer.size, width)
+            if kernel and folds and buffer.size <= LARGEST_ON_STACK and not buffer.pinned:
+                kernel.spills.append(buffer)  # lets LLVM keep the running totals in registers
+            continue
+        buffer.depth = len(usage.loops)
+        for nest in usage.loops:
+            buffer.held //= nest.extent
+        if buffer.held == 1 and writer and not folds:
+            buffer.home = "register"
+        elif buffer.held <= LARGEST_ON_STACK:
+            buffer.home = "stack"
+        else:
+            lanes = width * (usage.loops[0].rows if usage.loops else 1)
+            scratch[usage.kernels.pop()].append((buffer, aligned_bytes(buffer, buffer.held, lanes)))
+
+    ends: Counter[Kernel] = Counter()
+    for kernel, buffers in scratch.items():  # kernels run one at a time, so they share this space
+        for buffer, size in buffers:
+            buffer.address = start + ends[kernel]
+            ends[kernel] += size
+    return start + max(ends.values(), default=0)

@@ -1,0 +1,140 @@
+"""A set of graphs over common inputs, compiled. Graphs of one structure share their code."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppmh.compiler.lower import Lowering, fresh
+from ppmh.compiler.memory import ALIGNMENT, aligned_bytes, place
+from ppmh.compiler.module import MachineCode, native_lanes
+from ppmh.compiler.schedule import schedule
+from ppmh.compiler.statements import Buffer, Tensor, Transfer
+from ppmh.graph import BOOL, FLOAT, INT, Array, Node, toposort
+from ppmh.graph.control import CALL, LOOP
+
+_PROGRAMS_KEPT = 32
+_compiled: OrderedDict[Hashable, tuple[MachineCode, int]] = OrderedDict()
+_compiled_lock = threading.Lock()
+
+
+@dataclass
+class Entry:
+    """One pass: new values for some inputs, and values to write out as a row of each record."""
+
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+    records: Sequence[Node] = ()
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [*self.updates.values(), *self.records]
+
+
+def all_nodes(outputs: Sequence[Node], outside: Sequence[Node] = ()) -> Iterator[Node]:
+    """Yield every node, inputs first, including those in the bodies of loops."""
+    known = set(outside)
+    for node in toposort(outputs, known):
+        if node.op is LOOP and node not in known:
+            yield from (node.attr.index, *node.attr.carried)
+            yield from all_nodes(node.attr.results, node.attr.captured)
+        yield node
+
+
+def lane_width(chains: int) -> int:
+    """Return the number of chains that share one vector."""
+    return min(native_lanes(), 1 << (chains - 1).bit_length())
+
+
+class Program:
+    """Machine code for some entries. `varying` inputs differ by chain; `shared` ones do not.
+
+    The pointer table holds the scalar constants, the array constants, each call's arguments
+    and result, and then the records of the entry being run.
+    """
+
+    def __init__(
+        self, varying: Sequence[Node], shared: Sequence[Node], entries: Sequence[Entry], width: int
+    ) -> None:
+        self.entries, self.width = list(entries), width
+        self.inputs = {node: fresh(node.shape, node.dtype, True, pinned=True) for node in varying}
+        self.inputs |= {node: fresh(node.shape, node.dtype, False, pinned=True) for node in shared}
+        self.state_size = ALIGNMENT  # the first word is the status of a call
+        for tensor in self.inputs.values():
+            tensor.buffer.address = self.state_size
+            self.state_size += aligned_bytes(tensor.buffer, tensor.buffer.size, width)
+
+        outputs = [node for entry in entries for node in entry.outputs]
+        nodes = list(dict.fromkeys([*self.inputs, *all_nodes(outputs)]))
+        self.data: list[Array] = []
+        self._constants = self._bind_constants([node for node in nodes if node.is_constant])
+        self.calls = [node for node in nodes if node.op is CALL]
+        self._call_slots: dict[Node, tuple[int, int]] = {}
+        self.first_record = len(self.data)
+        for number, node in enumerate(self.calls):
+            self._call_slots[node] = (number, self.first_record)
+            self.first_record += len(node.inputs) + 1
+
+        key = self._structure(nodes, len(varying))
+        with _compiled_lock:
+            _compiled[key] = _compiled.pop(key, None) or self._compile()
+            self.code, self.workspace_size = _compiled[key]
+            if len(_compiled) > _PROGRAMS_KEPT:
+                _compiled.popitem(last=False)
+
+    def _bind_constants(self, constants: list[Node]) -> dict[Node, Tensor]:
+        """Pass data in by pointer, so that neither its size nor its values affect the code."""
+        scalars = [node for node in constants if node.size == 1 and node.dtype == FLOAT]
+        self.data.append(np.array([node.attr.item() for node in scalars], FLOAT))
+        pool = Buffer(len(scalars), FLOAT, False, slot=0)
+        tensors = {x: Tensor(pool, x.shape, (0,) * x.ndim, at) for at, x in enumerate(scalars)}
+        for node in constants:
+            if node.size == 1 and node not in tensors:
+                buffer = Buffer(1, node.dtype, False, literal=int(node.attr.item()))
+                tensors[node] = Tensor(buffer, node.shape, (0,) * node.ndim)
+            elif node.size != 1:
+                array = node.attr.astype(INT) if node.dtype == BOOL else node.attr
+                signed = node.dtype == INT and bool((array < 0).any())
+                buffer = Buffer(node.size, node.dtype, False, slot=len(self.data), signed=signed)
+                tensors[node] = Tensor(buffer, node.shape, tuple(s // 8 for s in array.strides))
+                self.data.append(array)
+        return tensors
+
+    def _structure(self, nodes: list[Node], varying: int) -> Hashable:
+        """Describe all that the machine code depends on."""
+        number = {node: index for index, node in enumerate(nodes)}
+
+        def numbered(some: Sequence[Node]) -> tuple[int, ...]:
+            return tuple(number[node] for node in some)
+
+        def detail(node: Node) -> Hashable:
+            if node.is_constant:
+                tensor = self._constants[node]
+                return tensor.strides, tensor.buffer.literal, tensor.buffer.signed
+            if node.op is LOOP:
+                return numbered([node.attr.index, *node.attr.carried, *node.attr.results])
+            return None if node.op is CALL or not node.inputs else node.attr
+
+        rows = tuple((x.op, numbered(x.inputs), x.shape, x.dtype, detail(x)) for x in nodes)
+        ends = tuple((numbered(list(e.updates)), numbered(e.outputs)) for e in self.entries)
+        return rows, ends, varying, len(self.inputs), self.width
+
+    def _compile(self) -> tuple[MachineCode, int]:
+        size, plans = self.state_size, []
+        for entry in self.entries:
+            work = Lowering(self.inputs | self._constants, self._call_slots)
+            values = work.lower(list(entry.updates.values()))
+            for slot, record in enumerate(work.lower(entry.records), self.first_record):
+                work.statements.append(Transfer([work.in_memory(record)], [], slot, by_row=True))
+            # The inputs change last, so that a pass that a call abandons leaves them as they were.
+            commit = Lowering({}, {})
+            commit.overwrite([self.inputs[node] for node in entry.updates], values)
+            if self.calls:
+                stages = schedule(work.statements) + schedule(commit.statements)
+            else:
+                stages = schedule(work.statements + commit.statements)
+            rows = native_lanes() // self.width
+            size = max(size, place(stages, self.width, rows, self.state_size))
+            plans.append(stages)
+        return MachineCode(plans, self.width, size), size

@@ -1,0 +1,120 @@
+"""Orders statements, fuses them into shared loops, and cuts them into kernels."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import cast
+
+from ppmh.compiler.statements import (
+    Assign,
+    Buffer,
+    Call,
+    Cycle,
+    Kernel,
+    Nest,
+    Repeat,
+    Stage,
+    Statement,
+)
+
+# LLVM's time grows faster than a function's length, so long programs become many functions.
+LONGEST_KERNEL = 300
+
+Followers = dict[Statement, dict[Statement, int]]
+
+
+def _followers(statements: Sequence[Statement]) -> Followers:
+    """Map each statement to those that must follow it, with how many loops the two may share."""
+    followers: Followers = {statement: {} for statement in statements}
+    writer: dict[Buffer, tuple[Statement, int]] = {}
+    readers: dict[Buffer, list[tuple[Statement, int]]] = defaultdict(list)
+    for statement in statements:
+        for buffer, depth, writes in statement.uses:
+            earlier = [writer[buffer]] if buffer in writer else []
+            if writes:
+                earlier += readers.pop(buffer, [])
+                writer[buffer] = (statement, depth)
+            else:
+                readers[buffer].append((statement, depth))
+            for other, other_depth in earlier:
+                if other is not statement:
+                    shared = min(depth, other_depth)
+                    followers[other][statement] = min(
+                        shared, followers[other].get(statement, shared)
+                    )
+    return followers
+
+
+def _fuse(
+    statements: Sequence[Statement], followers: Followers, depth: int
+) -> list[Nest | Statement]:
+    """Schedule the statements of one loop body.
+
+    Short loops go first, so that a long one starts when most of its work can join it.
+    """
+    position = {statement: index for index, statement in enumerate(statements)}
+    waiting = dict.fromkeys(statements, 0)
+    for statement in statements:
+        for follower in followers[statement]:
+            if follower in waiting:
+                waiting[follower] += 1
+
+    def rank(statement: Statement) -> tuple[int, int]:
+        looped = len(statement.extents) > depth
+        return statement.extents[depth] if looped else 0, position[statement]
+
+    ready = sorted(rank(statement) for statement in statements if not waiting[statement])
+    items: list[Nest | Statement] = []
+    while ready:
+        extent = ready[0][0]
+        members: list[Statement] = []
+        blocked: set[Statement] = set()
+        later = []
+        while ready and ready[0][0] == extent and len(members) < LONGEST_KERNEL:
+            members.append(statements[heapq.heappop(ready)[1]])
+            for follower, shared in followers[members[-1]].items():
+                if follower not in waiting:
+                    continue
+                if extent and shared <= depth:
+                    blocked.add(follower)
+                waiting[follower] -= 1
+                if not waiting[follower]:
+                    if follower in blocked or rank(follower)[0] != extent:
+                        later.append(rank(follower))
+                    else:
+                        heapq.heappush(ready, rank(follower))
+        for entry in later:
+            heapq.heappush(ready, entry)
+        if extent:
+            body = _fuse(members, followers, depth + 1)
+            items.append(Nest(extent, body, cast(list[Assign], members)))
+        else:
+            items.extend(members)
+    return items
+
+
+def schedule(statements: Sequence[Statement]) -> list[Stage]:
+    """Return kernels, loops over kernels, and calls into Python, in the order that they run."""
+    stages: list[Stage] = []
+    length = 0
+
+    def add(item: Nest | Statement) -> None:
+        nonlocal length
+        size = len(item.statements) if isinstance(item, Nest) else 1
+        if not stages or not isinstance(stages[-1], Kernel) or length + size > LONGEST_KERNEL:
+            stages.append(Kernel())
+            length = 0
+        cast(Kernel, stages[-1]).items.append(item)
+        length += size
+
+    for item in _fuse(statements, _followers(statements), 0):
+        if isinstance(item, Repeat):
+            stages.append(Cycle(item.reads[0], schedule(item.body)))
+        elif isinstance(item, Call):
+            for send in item.sends:
+                add(send)
+            stages.append(item.number)
+            add(item.receive)
+        else:
+            add(item)
+    return stages
