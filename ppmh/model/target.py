@@ -1,0 +1,206 @@
+"""The target: a model's log-density as a sum of terms over the coordinates that chains move."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ppmh import math as m
+from ppmh.distributions import Distribution
+from ppmh.distributions.transforms import Transform
+from ppmh.graph import BOOL, INT, Array, Node, as_array, as_node, inputs_of, placeholder, toposort
+from ppmh.graph.control import CALL
+from ppmh.graph.indexing import GATHER
+from ppmh.graph.rewrites import reduced_sum
+from ppmh.graph.traverse import substitute_into
+from ppmh.model.model import Model
+from ppmh.model.recentring import Recentring, find_recentrings
+from ppmh.model.variables import RandomVariable, fitted_to_data
+
+# Inputs that every point binds for itself.
+LIVE = placeholder("live", (), BOOL)  # whether this chain needs its black boxes called
+KEY = placeholder("key", (), INT)  # fresh noise for this point
+
+
+@dataclass(eq=False)
+class Unknown:
+    """A free variable. Chains move `coordinate`, and `value` is an expression of coordinates."""
+
+    variable: RandomVariable
+    dist: Distribution
+    unconstrained: bool
+    transform: Transform
+    coordinate: Node
+    value: Node
+    free: Node  # what `transform` maps to the value: the coordinate, unless it is re-centred
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+
+@dataclass(eq=False)
+class Term:
+    """A summand of the log-density. `role` is "prior", "likelihood" or "jacobian"."""
+
+    name: str
+    role: str
+    elements: Node
+    total: Node = field(init=False)
+
+
+class Target:
+    """Variables in `unconstrained` get transformed coordinates; the rest move as they are.
+
+    Those in `recentrable` may get coordinates that also undo a hierarchical prior's funnel.
+    """
+
+    def __init__(
+        self, model: Model, unconstrained: Collection[Node] = (), recentrable: Collection[Node] = ()
+    ) -> None:
+        self.model = model
+        self.unknowns: dict[Node, Unknown] = {}
+        self.terms: list[Term] = []
+        self.observed: dict[str, Array] = {}
+        self.settings: dict[
+            Node, Array
+        ] = {}  # inputs that all chains share, and their first values
+        self.memories: dict[Node, Array] = {}  # inputs that each chain has for itself
+        self.cached: list[Node] = []  # expressions worth keeping from one step to the next
+        self._resolved: dict[Node, Node] = {}
+        self._stages: list[dict[Node, Node]] = []
+        self._masks: dict[Node, int] = {}
+
+        for variable in model.variables.values():
+            self._add_variable(variable, variable.node in unconstrained)
+        for node in model.potentials:
+            self.terms.append(Term(str(node.name), "likelihood", self.resolve(node) + 0.0))
+        self._guard_indices()
+        self._check_inputs()
+        self.recentrings: list[Recentring] = self._recentre(recentrable)
+        self.boxes = self._sum_terms()
+        self.cached += [term.total for term in self.terms if not term.total.is_constant]
+        self.coordinates = [unknown.coordinate for unknown in self.unknowns.values()]
+        self._masks = {node: 1 << bit for bit, node in enumerate(self.coordinates)}
+
+    def resolve(self, node: Node) -> Node:
+        """Return an expression of the model's variables as one of the coordinates."""
+        return self.rewritten(substitute_into([node], self._resolved)[0])
+
+    def rewritten(self, node: Node) -> Node:
+        """Bring an expression from an unknown's `dist` or `transform` up to the coordinates."""
+        for stage in self._stages:
+            (node,) = substitute_into([node], stage)
+        return node
+
+    def setting(self, initial: Any, per_chain: bool = False) -> Node:
+        """Return a new input of the transition, which warm-up can change."""
+        value = as_array(initial)
+        node = placeholder("setting", value.shape, value.dtype)
+        (self.memories if per_chain else self.settings)[node] = value
+        return node
+
+    def mask(self, nodes: Iterable[Node]) -> int:
+        """Return one bit for each coordinate that any of these expressions depends on."""
+        masks, result, nodes = self._masks, 0, list(nodes)
+        for node in toposort(nodes, masks):
+            if node not in masks:
+                masks[node] = 0
+                for source in node.inputs[node.op is CALL :]:  # not on whether a call is needed
+                    masks[node] |= masks[source]
+        for node in nodes:
+            result |= masks[node]
+        return result
+
+    def terms_of(self, coordinates: Iterable[Node]) -> list[Term]:
+        """Return the terms that change with any of these coordinates."""
+        wanted = self.mask(coordinates)
+        return [term for term in self.terms if self.mask([term.total]) & wanted]
+
+    def _add_variable(self, variable: RandomVariable, unconstrained: bool) -> None:
+        name, dist = variable.name, variable.dist.map(self.resolve)
+        if variable.observed is not None:
+            value = self.resolve(variable.observed)
+            dist = fitted_to_data(name, dist, value)
+            self.observed[name] = value.attr
+            self._resolved[variable.node] = m.cast(value, dist.dtype)
+            self.terms.append(Term(name, "likelihood", dist.logp(value)))
+            return
+        declared = variable.transform_for(dist)
+        transform = declared if unconstrained else Transform()
+        shape = transform.forward(placeholder(name, dist.shape)).shape
+        coordinate = placeholder(name, shape, dist.dtype)
+        value = self._resolved[variable.node] = transform.backward(coordinate)
+        unknown = Unknown(variable, dist, unconstrained, transform, coordinate, value, coordinate)
+        self.unknowns[variable.node] = unknown
+        density = dist.logp(value)
+        if variable.has_own_transform and not unconstrained:
+            density = m.guard(declared.restriction(value).all(), density)
+        self.terms.append(Term(name, "prior", density))
+        if (jacobian := transform.log_jacobian(coordinate)) is not as_node(0.0):
+            self.terms.append(Term(name, "jacobian", jacobian))
+
+    def _guard_indices(self) -> None:
+        """Give no density to points where an unknown index is out of range."""
+        for node in toposort([*self._resolved, *self.model.deterministics]):
+            if node.op is GATHER:
+                table, *indices = map(self.resolve, node.inputs)
+                for index, length in zip(indices, table.shape, strict=False):
+                    if not index.is_constant:
+                        inside = (index >= -length) & (index < length)
+                        name = f"the index into {node.inputs[0]!r:.40}"
+                        self.terms.append(Term(name, "prior", m.guard(inside, 0.0)))
+
+    def _check_inputs(self) -> None:
+        known = {LIVE, KEY, *(unknown.coordinate for unknown in self.unknowns.values())}
+        used = [
+            *(term.elements for term in self.terms),
+            *map(self.resolve, self.model.deterministics),
+        ]
+        for node in inputs_of(used):
+            if node not in known:
+                raise ValueError(
+                    f"The model uses {node!r}, which belongs to another model. Declare it in "
+                    "the same `with pm.Model():` block."
+                )
+
+    def _recentre(self, recentrable: Collection[Node]) -> list[Recentring]:
+        found = find_recentrings(self, [self.unknowns[node] for node in recentrable])
+        stage: dict[Node, Node] = {}
+        for recentring in found:
+            self.terms.append(Term(recentring.unknown.name, "jacobian", recentring.install(stage)))
+        if stage:
+            for term in self.terms:
+                (term.elements,) = substitute_into([term.elements], stage)
+            self._add_stage(stage)
+        return found
+
+    def _add_stage(self, stage: dict[Node, Node]) -> None:
+        self._stages.append(stage)
+        for unknown in self.unknowns.values():
+            unknown.value, unknown.free = substitute_into([unknown.value, unknown.free], stage)
+
+    def _sum_terms(self) -> list[Node]:
+        """Total each term, and make each black box wait for the terms that do not need it."""
+        nodes = toposort(term.elements for term in self.terms)
+        boxes = [node for node in nodes if node.op is CALL]
+        last_box = {box: number for number, box in enumerate(boxes, 1)}
+        for node in nodes:
+            last_box.setdefault(node, max((last_box[source] for source in node.inputs), default=0))
+        waves: list[list[Term]] = [[] for _ in range(len(boxes) + 1)]
+        for term in self.terms:
+            waves[last_box[term.elements]].append(term)
+
+        stage: dict[Node, Node] = {}
+        so_far = as_node(0.0)
+        for wave, box in zip(waves, [*boxes, None], strict=True):
+            for term in wave:
+                if stage:
+                    (term.elements,) = substitute_into([term.elements], stage)
+                term.total = reduced_sum(term.elements)
+                so_far += term.total
+            if box is not None:
+                arguments = substitute_into(box.inputs[1:], stage)
+                stage[box] = CALL(LIVE & m.isfinite(so_far), *arguments, attr=box.attr)
+        if stage:
+            self._add_stage(stage)
+        return [stage[box] for box in boxes]
