@@ -69,8 +69,8 @@ class Noise:
     Inside a loop, draw from `fork(index)`, or every pass gets the same numbers.
     """
 
-    def __init__(self, key: Node) -> None:
-        self._key = key
+    def __init__(self, key: Node, common: "Noise | None" = None) -> None:
+        self._key, self._common = key, common
         self._used = 0
 
     def key(self) -> Node:
@@ -81,7 +81,14 @@ class Noise:
 
     def fork(self, index: Any) -> "Noise":
         """Return an independent source for each value of an integer expression."""
-        return Noise(scramble(self.key() + as_node(index) * GAMMA))
+        common = self._common and self._common.fork(index)
+        return Noise(scramble(self.key() + as_node(index) * GAMMA), common)
+
+    def common(self) -> "Noise":
+        """Return a source that gives all chains the same numbers, as a loop's count needs."""
+        if self._common is None:
+            raise ValueError("This noise has no part that chains share.")
+        return self._common
 
     def python(
         self, draw: Callable[..., Any], *arguments: Any, shape: Shape, dtype: np.dtype = FLOAT

@@ -1,0 +1,202 @@
+"""What a proposal is, and what it may use: a block of unknowns, a candidate, warm-up."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import FLOAT, Array, Node, Noise, as_node, placeholder
+from ppmh.model.point import Point
+from ppmh.model.target import Target, Unknown
+
+Window = dict[str, Array]  # what a proposal watches, shaped (chain, iteration, ...)
+WarmUp = Generator[int, Window, None]
+BURN_IN = 1000  # iterations that a proposal asks for unless it knows better
+
+
+def flatten(arrays: Sequence[Node]) -> Node:
+    """Join arrays into one vector."""
+    return m.concatenate([m.ravel(array) for array in arrays])
+
+
+def unflatten(vector: Node, like: Sequence[Node]) -> list[Node]:
+    """Cut a vector into arrays of these shapes."""
+    ends = np.cumsum([node.size for node in like]).tolist()
+    return [vector[end - x.size : end].reshape(x.shape) for x, end in zip(like, ends, strict=True)]
+
+
+class Block:
+    """The unknowns that one step updates."""
+
+    def __init__(self, target: Target, unknowns: Sequence[Unknown]) -> None:
+        self.target, self.unknowns = target, list(unknowns)
+        self.coordinates = [unknown.coordinate for unknown in unknowns]
+        self.size = sum(coordinate.size for coordinate in self.coordinates)
+        self.setting = target.setting
+
+    def __str__(self) -> str:
+        return ", ".join(unknown.name for unknown in self.unknowns)
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether moving these unknowns costs a call of a black box."""
+        return bool(self.target.mask(self.target.boxes) & self.target.mask(self.coordinates))
+
+    def require_continuous(self, proposal: Proposal) -> None:
+        for unknown in self.unknowns:
+            if unknown.coordinate.dtype != FLOAT:
+                raise ValueError(
+                    f"{type(proposal).__name__} needs continuous variables, but {unknown.name!r} "
+                    "is discrete. Leave it to the default, or give it a step of its own."
+                )
+
+    def position(self, point: Point) -> Node:
+        """Return the coordinates as one vector."""
+        return flatten([point[coordinate] for coordinate in self.coordinates])
+
+    def at(self, point: Point, position: Node, noise: Noise, live: Any = True) -> Point:
+        """Return the point with this vector as the block's coordinates."""
+        parts = unflatten(position, self.coordinates)
+        return point.moved(dict(zip(self.coordinates, parts, strict=True)), noise, live)
+
+    def values(self, point: Point) -> list[Node]:
+        """Return the variables' own values."""
+        return [point[unknown.value] for unknown in self.unknowns]
+
+    def candidate(self, point: Point, values: Sequence[Node], noise: Noise) -> Candidate:
+        """Return the candidate with these own values; the caller adds its Hastings term."""
+        changes: dict[Node, Node] = {}
+        live = as_node(False)
+        for unknown, value in zip(self.unknowns, values, strict=True):
+            live |= (value != point[unknown.value]).any()
+            if unknown.value is not unknown.coordinate:  # another proposal needs it unconstrained
+                own = placeholder(unknown.name, value.shape)
+                free = self.target.rewritten(unknown.transform.forward(own))
+                value = point.moved(changes, noise).given({own: value})[free]
+            changes[unknown.coordinate] = value
+        moved = point.moved(changes, noise, live)
+        names = {unknown.name for unknown in self.unknowns}
+        jacobians = [t.total for t in self.target.terms if t.role == "jacobian" and t.name in names]
+        correction = sum((point[total] - moved[total] for total in jacobians), as_node(0.0))
+        return Candidate(point, moved, correction, live)
+
+
+@dataclass
+class Candidate:
+    """A proposed point, with the Hastings term log q(current | point) - log q(point | current)."""
+
+    current: Point
+    point: Point
+    log_hastings: Any = 0.0
+    differs: Any = True  # false where the candidate is the current point, which is not evaluated
+    tried: Any = True  # which of the decisions count towards the acceptance rate
+    notes: dict[str, Node] = field(default_factory=dict)  # for the proposal's own `learn`
+
+    def log_target_ratio(self) -> Node:
+        """Return log p(candidate) - log p(current)."""
+        return m.where(self.differs, self.point.log_ratio(self.current), 0.0)
+
+    def settle(self, accepted: Node) -> Point:
+        """Return the chain's next point."""
+        return self.point.choose(accepted & self.differs, self.current)
+
+
+class Tuner(Protocol):
+    """A run during warm-up. `tuner[node]` gets or sets a setting, a memory or a coordinate."""
+
+    chains: int
+    remaining: int | None  # iterations left if the user fixed `tune`
+    rng: np.random.Generator
+
+    def __getitem__(self, node: Node) -> Array: ...
+
+    def __setitem__(self, node: Node, value: Any) -> None: ...
+
+    def refresh(self, probes: Sequence[Node] = ()) -> list[Array]:
+        """Update cached values after coordinates were set, and return some declared probes."""
+
+
+class Proposal:
+    """A way to suggest where a chain goes next. The step applies the accept rule.
+
+    A subclass writes `suggest`, over a vector of unconstrained coordinates. To adapt, it declares
+    settings in `setup` and changes them in `warm_up`. Each run works on its own copy.
+    """
+
+    unconstrained = True  # or else it acts on the variables' own values
+    recentres = False  # whether its warm-up fits the re-centring of hierarchical variables
+    passes: Any = 1  # candidates per step, each accepted or rejected in turn
+    block: Block
+
+    def bind(self, block: Block) -> Self:
+        """Return a copy that is set up for these unknowns."""
+        bound = copy.copy(self)
+        bound.block = block
+        bound.setup(block)
+        return bound
+
+    def setup(self, block: Block) -> None:
+        """Check the unknowns, and declare settings with `block.setting(first_value)`."""
+
+    def suggest(self, position: Node, noise: Noise) -> tuple[Node, Any]:
+        """Return a candidate vector y, and log q(position | y) - log q(y | position)."""
+        raise NotImplementedError(f"{type(self).__name__} must define `suggest` or `propose`.")
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        """Return the candidate of pass `turn`. Override this to use more than the position."""
+        position, log_hastings = self.suggest(self.block.position(point), noise)
+        return Candidate(point, self.block.at(point, position, noise), log_hastings)
+
+    def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
+        """Return new values of per-chain settings, given the chance of acceptance.
+
+        They take effect during warm-up only.
+        """
+        return {}
+
+    def watch(self, point: Point) -> dict[str, Node]:
+        """Return what `warm_up` sees of each iteration, besides "accepted"."""
+        return {"position": self.block.position(point), "log_density": point.log_density}
+
+    def probes(self) -> list[Node]:
+        """Return the expressions that `warm_up` may ask `tuner.refresh` for."""
+        return []
+
+    def warm_up(self, tuner: Tuner) -> WarmUp:
+        """Adapt: `window = yield n` runs n iterations. Return when no more are needed.
+
+        If `tune` runs out, the last window is short and the generator is closed.
+        """
+        yield BURN_IN
+
+
+def interleave(warm_ups: Mapping[str, WarmUp]) -> WarmUp:
+    """Run warm-ups side by side. Each sees the entries of a window that start with its key."""
+    due = {key: wanted for key, each in warm_ups.items() if (wanted := next(each, None))}
+    pieces: dict[str, list[Window]] = {key: [] for key in due}
+    try:
+        while due:
+            asked = min(due.values())
+            window = yield asked
+            length = next(iter(window.values())).shape[1]
+            for key in list(due):
+                own = {k.removeprefix(key): v for k, v in window.items() if k.startswith(key)}
+                pieces[key].append(own)
+                due[key] -= length
+                if due[key] and length == asked:
+                    continue
+                if len(pieces[key]) > 1:
+                    own = {k: np.concatenate([p[k] for p in pieces[key]], axis=1) for k in own}
+                pieces[key] = []
+                try:
+                    due[key] = warm_ups[key].send(own)
+                except StopIteration:
+                    del due[key]
+    finally:
+        for each in warm_ups.values():
+            each.close()

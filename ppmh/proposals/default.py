@@ -1,0 +1,54 @@
+"""Chooses proposals for the unknowns that the user leaves to ppmh."""
+
+from collections.abc import Sequence
+
+from ppmh.graph import FLOAT, Node, inputs_of, toposort
+from ppmh.graph.control import CALL
+from ppmh.model import Model
+from ppmh.proposals.adaptive_walk import AdaptiveWalk
+from ppmh.proposals.base import Block, Proposal
+from ppmh.proposals.exchange import Exchange
+from ppmh.proposals.gibbs import Gibbs, known_range
+from ppmh.proposals.hamiltonian import Hamiltonian
+from ppmh.proposals.integer_walk import IntegerWalk
+
+_MOST_VALUES_TO_WEIGH = 16
+
+
+class Discrete(Proposal):
+    """Becomes the move that suits one discrete variable, once its range is known."""
+
+    unconstrained = False
+
+    def bind(self, block: Block) -> Proposal:
+        (unknown,) = block.unknowns
+        if unknown.dist.event_shape:
+            return Exchange().bind(block)
+        ends = known_range(unknown)
+        few = ends is not None and (ends[1] - ends[0]).max() < _MOST_VALUES_TO_WEIGH
+        return (Gibbs() if few and not block.calls_python else IntegerWalk()).bind(block)
+
+
+def _feeding_black_boxes(model: Model) -> set[Node]:
+    """Return the variables whose moves change a black box's input, through bounds too."""
+    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
+    boxes = [node for node in toposort([*parameters, *model.potentials]) if node.op is CALL]
+    feeding = set(inputs_of(boxes))
+    for node in reversed(model.free_RVs):
+        if node in feeding and node.dtype == FLOAT:
+            variable = model.variables[node]
+            feeding.update(inputs_of([variable.transform_for(variable.dist).forward(node)]))
+    return feeding
+
+
+def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[list[Node], Proposal]]:
+    """Split variables into groups that move together, each with its proposal."""
+    opaque = _feeding_black_boxes(model)
+    variables = [node for node in variables if node.size]
+    continuous = [node for node in variables if node.dtype == FLOAT]
+    groups: list[tuple[list[Node], Proposal]] = [
+        *(([node], Discrete()) for node in variables if node.dtype != FLOAT),
+        ([node for node in continuous if node in opaque], AdaptiveWalk()),
+        ([node for node in continuous if node not in opaque], Hamiltonian()),
+    ]
+    return [group for group in groups if group[0]]

@@ -1,0 +1,95 @@
+"""Candidates from a Hamiltonian path, in coordinates where the posterior is nearly N(0, I)."""
+
+import math
+from collections.abc import Mapping
+
+from ppmh import math as m
+from ppmh.graph import Node, Noise, as_node, gradient, loop
+from ppmh.graph.noise import small_sine
+from ppmh.model.point import Point
+from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp, flatten
+from ppmh.proposals.hamiltonian_warm_up import LARGEST_STEP, HamiltonianWarmUp
+from ppmh.proposals.metric import Metric
+from ppmh.proposals.recentre import recentring_probes
+
+
+class Hamiltonian(Proposal):
+    """Hamiltonian Monte Carlo that adapts its metric, step size and path length.
+
+    Each step of angle h kicks by tan(h/2), drifts by sin(h) and kicks again. That is a leapfrog
+    step, and also the exact rotation of a standard normal: on a near-Gaussian posterior h
+    reaches π/2, and one gradient gives a nearly independent draw.
+    """
+
+    recentres = True
+    most_steps = 512
+
+    def __init__(self, target_accept: float = 0.8) -> None:
+        if not 0 < target_accept < 1:
+            raise ValueError(f"target_accept is {target_accept}. It must lie between 0 and 1.")
+        self.target_accept = target_accept
+
+    def setup(self, block: Block) -> None:
+        block.require_continuous(self)
+        target = block.target
+        log_density = sum((t.total for t in target.terms_of(block.coordinates)), as_node(0.0))
+        self.gradients = gradient(log_density, block.coordinates)
+        exact = flatten(self.gradients)
+        # Any function of position keeps the path reversible, so a NaN need not stop a chain.
+        self.gradient = m.where(m.isfinite(exact), exact, 0.0)
+        if not self.gradient.is_constant:
+            target.cached.append(self.gradient)
+        self.metric = Metric(block)
+        self.step = block.setting(0.5)
+        self.duration = block.setting(0.5)  # the path's mean angle
+        self.jitter = block.setting(0.1)  # its relative half-range
+        self.caution = block.setting(0.0)  # the share of paths that take much smaller steps
+        self.gain = block.setting(1.0)
+        self.log_multiplier = block.setting(0.0, per_chain=True)
+        self._probes = recentring_probes(block, self.gradients)
+
+    def _steps(self, noise: Noise) -> tuple[Node, Node]:
+        """Return the number of steps, which all chains share, and this chain's angle."""
+        stretch, care = noise.common().random(2)
+        duration = self.duration * (1 + self.jitter * (2 * stretch - 1))
+        # Rare paths with smaller steps enter and leave the narrow places that others cannot.
+        shrink = m.where(
+            care < self.caution, m.exp(-3.5 * m.square(care / self.caution) - 0.5), 1.0
+        )
+        count = m.minimum(m.ceil(duration / (self.step * m.maximum(shrink, 0.3))), self.most_steps)
+        angle = m.minimum(duration / count, self.step * shrink) * m.exp(self.log_multiplier)
+        return count, m.minimum(angle, LARGEST_STEP)
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        block, metric = self.block, self.metric
+        count, angle = self._steps(noise)
+        half = point[angle] / 2
+        sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
+        kick, drift = sine / cosine, 2 * sine * cosine
+
+        def leap(index: Node, state: list[Node]) -> list[Node]:
+            position = state[0] + drift * metric.push(state[1])
+            force = block.at(point, position, noise.fork(index))[self.gradient]
+            return [position, state[1] + (2 * kick) * metric.pull(force)]
+
+        first = noise.standard_normal(block.size)
+        velocity = first + kick * metric.pull(point[self.gradient])
+        position, velocity = loop(count - 1, [block.position(point), velocity], leap)
+        end = block.at(point, position + drift * metric.push(velocity), noise)
+        last = velocity + kick * metric.pull(end[self.gradient])
+        # The reverse path starts with velocity -last, and the map preserves volume.
+        return Candidate(point, end, 0.5 * m.sum((first - last) * (first + last)))
+
+    def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
+        changed = self.log_multiplier + self.gain * (probability - self.target_accept)
+        return {self.log_multiplier: m.minimum(changed, m.log(LARGEST_STEP / self.step) + 0.5)}
+
+    def watch(self, point: Point) -> dict[str, Node]:
+        extra = {"gradient": point[self.gradient], "log_multiplier": point[self.log_multiplier]}
+        return super().watch(point) | extra
+
+    def probes(self) -> list[Node]:
+        return [self.gradient, *(node for group in self._probes.values() for node in group)]
+
+    def warm_up(self, tuner: Tuner) -> WarmUp:
+        return HamiltonianWarmUp(self, tuner, self._probes).run()
