@@ -62,6 +62,7 @@ class Machine:
         self._base = _address(self._workspace)
         self._views: dict[Node, Array] = {}
         self._calls = _Calls(program.calls, chains, self._workspace[0, :8].view(INT))
+        self.callbacks = self._calls.callbacks  # a run may replace these with its own
         self._callback = CALLBACK(self._calls) if program.calls else None
         arrays = [*program.data, *(array for arrays in self._calls.arrays for array in arrays)]
         records = max(len(entry.records) for entry in program.entries)

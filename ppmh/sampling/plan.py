@@ -1,0 +1,126 @@
+"""Everything about a run that does not depend on its seed or length, compiled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ppmh import math as m
+from ppmh.compiler import Entry, Program, lane_width
+from ppmh.graph import BOOL, INT, Node, Noise, as_node, placeholder, toposort
+from ppmh.graph.control import CALL
+from ppmh.model import Model
+from ppmh.model.point import Point
+from ppmh.model.target import KEY, LIVE, Target
+from ppmh.proposals.base import Block, flatten
+from ppmh.sampling.nan_log import NanLog
+from ppmh.sampling.start import Start
+from ppmh.sampling.step import Assignment, assign
+from ppmh.sampling.transition import transition
+
+START, REFRESH, ADVANCE = range(3)  # the program's entries
+
+
+class Plan:
+    """The target, the bound proposals, and a program with three entries.
+
+    START places the chains. REFRESH recomputes cached values, and black boxes where `live`.
+    ADVANCE makes `sweeps` transitions and records `outputs`, then `stats`, then `watched`.
+    """
+
+    def __init__(self, model: Model, assignments: Sequence[Assignment], width: int) -> None:
+        self.target = target = _target(model, assignments)
+        self.proposals = [
+            each.proposal.bind(Block(target, [target.unknowns[node] for node in each.variables]))
+            for each in assignments
+        ]
+        # Only the default may take several transitions per draw; users' steps are taken as given.
+        self.paced = all(each.is_default for each in assignments) and not target.boxes
+        self.key, self.live = placeholder("key", (), INT), placeholder("live", (), BOOL)
+        self.common_key, self.iteration = target.setting(0), target.setting(0)
+        self.sweeps, self.tuning = target.setting(1), target.setting(True)
+        self.recording = target.setting(False)
+        self.noise = Noise(self.key, Noise(self.common_key)).fork(self.iteration)
+        self.start, self.nans = Start(target), NanLog(target)
+        self.held = {
+            node: placeholder("held", node.shape, node.dtype)
+            for node in (*target.boxes, *target.cached)
+            if node not in set(target.coordinates)
+        }
+        self.probes = list(dict.fromkeys(x for p in self.proposals for x in p.probes()))
+
+        counted = {self.iteration: self.iteration + 1}
+        entries = [
+            Entry(self.start.coordinates(self.noise) | counted),
+            self._refresh(),
+            self._advance(),
+        ]
+        varying = [*target.coordinates, *target.memories, *self.held.values(), self.key, self.live]
+        self.program = Program(
+            [*varying, *self.start.inputs], list(target.settings), entries, width
+        )
+
+    def _refresh(self) -> Entry:
+        point = Point(self.target, {LIVE: self.live, KEY: self.noise.key()})
+        for box in self.target.boxes:
+            point = point.given({box: m.where(self.live, point[box], self.held[box])})
+        updates = {slot: point[node] for node, slot in self.held.items()}
+        return Entry(updates, [point.log_density, *(point[node] for node in self.probes)])
+
+    def _advance(self) -> Entry:
+        target = self.target
+        before = Point(target, {LIVE: as_node(True), **self.held})
+        point, rates = transition(
+            self.proposals, before, self.noise, self.sweeps, self.tuning, self.nans
+        )
+        updates = {node: point[node] for node in (*target.coordinates, *target.memories)}
+        updates |= {slot: point[node] for node, slot in self.held.items()}
+        updates[self.iteration] = self.iteration + 1
+
+        self.outputs = self._outputs(point.given({KEY: self.noise.key()}))
+        own_terms = (point[term.total] for term in target.terms if term.role != "jacobian")
+        accepted = m.stack(rates) if len(rates) > 1 else rates[0]
+        self.stats = {"lp": sum(own_terms, as_node(0.0)), "accepted": accepted}
+        self.stat_axes: dict[str, dict[str, list[Any]]] = {}  # their names and labels
+        if len(rates) > 1:
+            labels = [f"{n}: {proposal.block}" for n, proposal in enumerate(self.proposals)]
+            self.stat_axes["accepted"] = {"step": labels}
+        self.watched = {
+            f"{number}/{name}": node
+            for number, (proposal, rate) in enumerate(zip(self.proposals, rates, strict=True))
+            for name, node in (proposal.watch(point) | {"accepted": rate}).items()
+        }
+        if self.paced:
+            self.watched["pace/position"] = flatten([point[x] for x in target.coordinates])
+        records = [*self.outputs.values(), *self.stats.values(), *self.watched.values()]
+        self.records = list(dict.fromkeys(records))
+        return Entry(updates, self.records)
+
+    def _outputs(self, point: Point) -> dict[str, Node]:
+        """Return the values that a draw stores. Black boxes that only they use wait for a draw."""
+        target = self.target
+        nodes = {unknown.name: unknown.value for unknown in target.unknowns.values()}
+        nodes |= {str(node.name): target.resolve(node) for node in target.model.deterministics}
+        for node in toposort(nodes.values(), set(target.boxes)):
+            if node.op is CALL and node not in set(target.boxes):
+                arguments = (point[argument] for argument in node.inputs[1:])
+                point = point.given({node: CALL(self.recording, *arguments, attr=node.attr)})
+        values = {name: point[node] for name, node in nodes.items()}
+        return {name: m.cast(x, INT) if x.dtype == BOOL else x for name, x in values.items()}
+
+
+def _target(model: Model, assignments: Sequence[Assignment]) -> Target:
+    unconstrained = {
+        x for each in assignments if each.proposal.unconstrained for x in each.variables
+    }
+    fixed = {x for each in assignments if not each.proposal.recentres for x in each.variables}
+    recentrable = [node for node in model.free_RVs if node in unconstrained and node not in fixed]
+    return Target(model, unconstrained, recentrable)
+
+
+def plan_for(model: Model, step: Any, chains: int, temperatures: Any = None) -> Plan:
+    """Return a plan. The default one is kept with the model until the model changes."""
+    width = lane_width(chains)
+    if step is not None:
+        return Plan(model, assign(model, step), width)
+    if (Plan, width) not in model.compiled:
+        model.compiled[Plan, width] = Plan(model, assign(model, None), width)
+    return model.compiled[Plan, width]

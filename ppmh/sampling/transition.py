@@ -1,0 +1,65 @@
+"""One transition, as an expression from a point and noise to the next point."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ppmh import math as m
+from ppmh.graph import Node, Noise, as_node
+from ppmh.model.point import Point
+from ppmh.proposals.base import Proposal
+from ppmh.sampling.accept import acceptance_probability, accepts
+from ppmh.sampling.nan_log import NanLog
+
+
+def _decide(
+    proposal: Proposal, point: Point, noise: Noise, turn: Node, tuning: Node, nans: NanLog
+) -> tuple[Point, list[Node]]:
+    """Propose once. Return the next point, and how many decisions were accepted and made."""
+    candidate = proposal.propose(point, noise, turn)
+    probability = acceptance_probability(candidate.log_target_ratio(), candidate.log_hastings)
+    accepted = accepts(probability, noise)
+    learned = proposal.learn(candidate, probability)
+    following = candidate.settle(accepted).given(
+        {memory: m.where(tuning, point[new], point[memory]) for memory, new in learned.items()}
+    )
+    following = following.given(nans.noted(candidate))
+    tried = m.broadcast_to(candidate.tried, accepted.shape)
+    return following, [m.sum(accepted & tried), m.sum(tried)]
+
+
+def _step(
+    proposal: Proposal, point: Point, noise: Noise, tuning: Node, nans: NanLog
+) -> tuple[Point, Node]:
+    """Make all of a proposal's passes. Return the share of them that was accepted."""
+
+    def one_pass(turn: Node, point: Point, counts: list[Node]) -> tuple[Point, list[Node]]:
+        point, new = _decide(proposal, point, noise.fork(turn), turn, tuning, nans)
+        return point, [old + more for old, more in zip(counts, new, strict=True)]
+
+    if isinstance(proposal.passes, int) and proposal.passes == 1:
+        point, (accepted, tried) = _decide(proposal, point, noise, as_node(0), tuning, nans)
+    else:
+        moving = proposal.block.coordinates
+        point, (accepted, tried) = point.repeat(proposal.passes, [0, 0], one_pass, moving)
+    return point, accepted / tried
+
+
+def transition(
+    proposals: Sequence[Proposal],
+    point: Point,
+    noise: Noise,
+    sweeps: Any,
+    tuning: Node,
+    nans: NanLog,
+) -> tuple[Point, list[Node]]:
+    """Apply every step in order, `sweeps` times. Return each step's acceptance rate too."""
+
+    def sweep(index: Node, point: Point, totals: list[Node]) -> tuple[Point, list[Node]]:
+        own = noise.fork(index)
+        for number, proposal in enumerate(proposals):
+            point, accepted = _step(proposal, point, own, tuning, nans)
+            totals[number] += accepted
+        return point, totals
+
+    point, totals = point.repeat(sweeps, [0.0] * len(proposals), sweep)
+    return point, [total / sweeps for total in totals]
