@@ -1,6 +1,6 @@
 """Named variables and data, and the target that their terms sum to."""
 
 from ppmh.model.black_box import BlackBox
-from ppmh.model.model import Deterministic, Model, Potential, modelcontext
+from ppmh.model.model import Data, Deterministic, Model, Potential, modelcontext
 
-__all__ = ["BlackBox", "Deterministic", "Model", "Potential", "modelcontext"]
+__all__ = ["BlackBox", "Data", "Deterministic", "Model", "Potential", "modelcontext"]

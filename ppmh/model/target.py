@@ -66,7 +66,7 @@ class Target:
         ] = {}  # inputs that all chains share, and their first values
         self.memories: dict[Node, Array] = {}  # inputs that each chain has for itself
         self.cached: list[Node] = []  # expressions worth keeping from one step to the next
-        self._resolved: dict[Node, Node] = {}
+        self._resolved = {node: as_node(node.attr.default) for node in model.data_vars}
         self._stages: list[dict[Node, Node]] = []
         self._masks: dict[Node, int] = {}
 

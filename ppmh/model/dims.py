@@ -1,0 +1,90 @@
+"""Named dimensions: their lengths, which may change, and their labels."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ppmh.graph import INT, Node, Shape, placeholder
+
+RESERVED = ("chain", "draw")
+Dims = tuple[str | None, ...]
+
+
+def check_label(kind: str, name: Any) -> None:
+    """Raise unless results can hold a variable or dimension of this name."""
+    if not isinstance(name, str):
+        raise TypeError(f"The name of a {kind} must be a string, not {name!r}.")
+    if not name or name in RESERVED or "/" in name:
+        raise ValueError(
+            f"{name!r} cannot name a {kind}: results need a name that is not empty, "
+            "'chain' or 'draw', and has no '/'."
+        )
+
+
+def as_dims(dims: Any) -> Dims:
+    """Return one name or a sequence of names as a tuple. None leaves an axis unnamed."""
+    names = (dims,) if isinstance(dims, str) else dims
+    if not isinstance(names, Sequence):
+        raise TypeError(f"`dims` is {dims!r}. Give a name, or a tuple with one name per axis.")
+    for name in names:
+        if name is not None:
+            check_label("dimension", name)
+            if names.count(name) > 1:
+                raise ValueError(f"`dims` repeats {name!r}. Give each axis its own dimension.")
+    return tuple(names)
+
+
+class Labels(tuple):
+    """A dimension's labels, as PyMC's tuple. `array` holds the same in their own dtype."""
+
+    array: Any
+
+    @classmethod
+    def of(cls, dim: str, values: Any) -> Self:
+        """Copy labels from any container."""
+        if isinstance(values, str | set) or not np.iterable(values):
+            raise TypeError(f"The labels of {dim!r} are {values!r:.80}. Give a list or an array.")
+        items = values if hasattr(values, "__array__") else list(values)
+        if getattr(getattr(items, "dtype", None), "tz", None) is not None:
+            items = items.to_numpy("datetime64[ns]")  # as UTC, since netCDF has no time zones
+        array = np.array(items, object if isinstance(items, list) else None)
+        if array.ndim != 1 or (array.dtype == object and any(map(np.ndim, array[:1]))):
+            raise ValueError(f"The labels of {dim!r} are not a flat list. Join each into a string.")
+        if array.dtype == object:
+            kinds = {isinstance(label, str) for label in array}
+            array = array.astype(str) if True in kinds else np.array(array.tolist())
+        labels = cls(array if array.dtype.kind in "mM" else array.tolist())
+        labels.array = array
+        return labels
+
+
+class Dimensions(dict[str, Node]):
+    """Each dimension's length as an expression, under its name. `labels` holds the coords."""
+
+    def __init__(self) -> None:
+        self.labels: dict[str, Labels | None] = {}
+
+    def __call__(self, dims: Any) -> tuple[int | None, ...]:
+        """Return the present lengths, with None for dimensions that are not declared."""
+        return tuple(int(self[dim].eval()) if dim in self else None for dim in as_dims(dims))
+
+    def declare(self, dim: str, length: int, labels: Labels | None = None) -> None:
+        """Add a dimension, or change its length and labels."""
+        if dim not in self or self[dim].name is None:
+            self[dim] = placeholder(dim, (), INT, resizable=True)
+        self[dim].attr.default = np.array(length, INT)
+        self.labels[dim] = labels
+
+    def check(self, name: str, dims: Dims, shape: Shape) -> None:
+        """Raise unless the dimensions have the lengths of a variable's axes."""
+        if len(dims) != len(shape):
+            raise ValueError(
+                f"{name!r} has shape {shape}, but dims={dims}. Give one dimension per axis."
+            )
+        for dim, known, length in zip(dims, self(dims), shape, strict=True):
+            if known not in (None, length):
+                raise ValueError(
+                    f"{name!r} has length {length} along {dim!r}, but that dimension has length "
+                    f"{known}. Make them agree; pm.set_data takes new labels as `coords=`."
+                )
