@@ -64,9 +64,12 @@ class Bernoulli(_Trials):
         self.set_chance(p, logit_p)
 
     def density(self, x: Node) -> Node:
-        if (eta := self.log_odds()) is not None:
+        eta, shared = self.log_odds(), self.p.size < x.size
+        if eta is not None and not shared:
             return -m.softplus((1.0 - 2.0 * x) * eta)
-        if self.p.size < x.size:  # a shared chance needs its two logarithms only once
+        if eta is not None:  # a shared chance needs its two logarithms only once
+            return m.where(x == 1, -m.softplus(-eta), -m.softplus(eta))
+        if shared:
             return m.where(x == 1, log_chance(self.p), log_chance(1 - self.p))
         return m.log(m.where(x == 1, self.p, 1 - self.p))
 

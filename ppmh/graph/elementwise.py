@@ -132,8 +132,9 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x >= 0, 1.0, small) / (1.0 + small)
 
 
-def _power_by_base(g: Node, _: Node, x: Node, y: Node) -> Node:
-    return g * where(y == 0, 0.0, y * x ** (y - 1))
+def _power_by_base(g: Node, out: Node, x: Node, y: Node) -> Node:
+    at_zero = where(y == 1, 1.0, where((y == 0) | (y > 1), 0.0, np.inf))
+    return g * where(x == 0, at_zero, y * out * (1 / x))
 
 
 def _power_by_exponent(g: Node, out: Node, x: Node, _: Node) -> Node:

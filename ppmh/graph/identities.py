@@ -68,7 +68,8 @@ def _negative(x: Node) -> Node | None:
 
 @_identity(ew.power)
 def _power(x: Node, y: Node) -> Node | None:
-    if x.is_constant and np.all((x.attr > 0) & (x.attr < np.inf) & (x.attr != 1)):
+    whole = y.op is ew.CAST  # 2 ** k must stay exact
+    if x.is_constant and not whole and np.all((x.attr > 0) & (x.attr < np.inf) & (x.attr != 1)):
         return ew.exp(y * ew.log(x))
     if not _is_scalar_constant(y):
         return None

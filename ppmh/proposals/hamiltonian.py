@@ -44,6 +44,7 @@ class Hamiltonian(Proposal):
         self.duration = block.setting(0.5)  # the path's mean angle
         self.jitter = block.setting(0.1)  # its relative half-range
         self.caution = block.setting(0.0)  # the share of paths that take much smaller steps
+        self.lenient = block.setting(False)
         self.gain = block.setting(1.0)
         self.log_multiplier = block.setting(0.0, per_chain=True)
         self._probes = recentring_probes(block, self.gradients)
@@ -57,32 +58,37 @@ class Hamiltonian(Proposal):
             care < self.caution, m.exp(-3.5 * m.square(care / self.caution) - 0.5), 1.0
         )
         count = m.minimum(m.ceil(duration / (self.step * m.maximum(shrink, 0.3))), self.most_steps)
-        angle = m.minimum(duration / count, self.step * shrink) * m.exp(self.log_multiplier)
-        return count, m.minimum(angle, LARGEST_STEP)
+        return count, m.minimum(duration / count, self.step * shrink) * m.exp(self.log_multiplier)
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         block, metric = self.block, self.metric
         count, angle = self._steps(noise)
-        half = point[angle] / 2
+        half = m.minimum(point[angle], LARGEST_STEP) / 2
         sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
-        kick, drift = sine / cosine, 2 * sine * cosine
+        scale = point[metric.own] * m.where(self.lenient, point[angle] / (2 * half), 1.0)
+        kick, drift = sine / cosine * scale, 2 * sine * cosine * scale
 
         def leap(index: Node, state: list[Node]) -> list[Node]:
-            position = state[0] + drift * metric.push(state[1])
+            position = state[0] + metric.push(drift * state[1])
             force = block.at(point, position, noise.fork(index))[self.gradient]
-            return [position, state[1] + (2 * kick) * metric.pull(force)]
+            return [position, state[1] + 2 * kick * metric.pull(force)]
 
         first = noise.standard_normal(block.size)
         velocity = first + kick * metric.pull(point[self.gradient])
         position, velocity = loop(count - 1, [block.position(point), velocity], leap)
-        end = block.at(point, position + drift * metric.push(velocity), noise)
+        end = block.at(point, position + metric.push(drift * velocity), noise)
         last = velocity + kick * metric.pull(end[self.gradient])
         # The reverse path starts with velocity -last, and the map preserves volume.
-        return Candidate(point, end, 0.5 * m.sum((first - last) * (first + last)))
+        speed_gained = 0.5 * m.sum((last - first) * (last + first))
+        # Far from the bulk, a good step has an energy error that is large but small beside the
+        # gain in density. Early warm-up forgives that part; near the bulk there is none.
+        excess = m.maximum(speed_gained - 3 * math.sqrt(block.size) - 5, 0.0)
+        return Candidate(point, end, m.where(self.lenient, 0.75 * excess, 0.0) - speed_gained)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         changed = self.log_multiplier + self.gain * (probability - self.target_accept)
-        return {self.log_multiplier: m.minimum(changed, m.log(LARGEST_STEP / self.step) + 0.5)}
+        highest = m.log(LARGEST_STEP / self.step) + m.where(self.lenient, 10.0, 0.8)
+        return {self.log_multiplier: m.minimum(changed, highest)}
 
     def watch(self, point: Point) -> dict[str, Node]:
         extra = {"gradient": point[self.gradient], "log_multiplier": point[self.log_multiplier]}

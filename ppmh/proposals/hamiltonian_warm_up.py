@@ -9,6 +9,7 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, WarmUp, Window
+from ppmh.proposals.metric import Fit, fisher_fit, fisher_scales
 from ppmh.proposals.mixing import slowest_correlation
 from ppmh.proposals.recentre import Probes, recentre
 
@@ -17,22 +18,33 @@ if TYPE_CHECKING:
 
 LARGEST_STEP = 1.8
 QUARTER_TURN = math.pi / 2
-_MOST_APPROACH_WINDOWS = 60
+_MOST_APPROACH_WINDOWS = 80
 _MOST_PATH_WINDOWS = 8
+_NO_MASS = 40  # a place with e^-40 of another's probability is a trap, not a mode
+
+
+def _middle(values: Array) -> float:
+    return np.sort(values)[(len(values) - 1) // 2]
 
 
 class HamiltonianWarmUp:
     def __init__(self, proposal: Hamiltonian, tuner: Tuner, probes: Probes) -> None:
         self.proposal, self.tuner, self.probes = proposal, tuner, probes
-        self.size = proposal.block.size
-        self.noise_level = math.sqrt(self.size / 2)  # of the log-density at equilibrium
-        self.leaders = np.ones(tuner.chains, bool)
-        self.step, self.duration, self.jitter = 0.5, 0.5, 0.1
+        self.target, self.size = proposal.block.target, proposal.block.size
+        # How much the log-density varies at equilibrium, and so what counts as level.
+        self.noise = math.sqrt(sum(x.size for x in self.target.coordinates) / 2)
+        self.leaders = np.ones(tuner.chains, bool)  # the chains that the metric is fitted to
+        self.apart = ~self.leaders  # those with scales and a step of their own
+        self.fit = Fit(np.ones(self.size), np.zeros((self.size, 0)), np.zeros(0))
+        self.step, self.duration, self.jitter = 0.5, 0.9, 0.1
 
     def run(self) -> WarmUp:
         budget = self.tuner.remaining
         self._first_guess()
-        yield from self._approach(0 if budget is None else budget // 2)
+        try:
+            yield from self._approach(0 if budget is None else budget // 2)
+        finally:
+            self.tuner[self.proposal.lenient] = False
         yield from self._refine()
 
     def _length(self, draws: float, least: int, most: int) -> int:
@@ -49,56 +61,88 @@ class HamiltonianWarmUp:
         """Scale each coordinate by how its gradient differs between the starting points."""
         tuner, proposal = self.tuner, self.proposal
         recentre(tuner, self.probes, self.leaders)
-        (gradients,) = tuner.refresh([proposal.gradient])
-        starts = [tuner[x].reshape(tuner.chains, -1) for x in proposal.block.coordinates]
-        proposal.metric.fit(tuner, np.hstack(starts)[None], gradients[None], correlations=False)
+        (g,) = tuner.refresh([proposal.gradient])
+        x = np.hstack([tuner[x].reshape(tuner.chains, -1) for x in proposal.block.coordinates])
+        fit = fisher_fit(x - x[0], g - g[0], self.fit, correlations=False)
+        self.fit = proposal.metric.install(tuner, fit)
 
     def _adopt_steps(self, window: Window) -> tuple[float, Array]:
         """Return the step that suits the leading chains, and each chain's log-ratio to it."""
         history = window["log_multiplier"]
         own = history[:, history.shape[1] // 2 :].mean(axis=1)
-        typical = np.sort(own[self.leaders])[(self.leaders.sum() - 1) // 2]
-        counts = [
-            math.ceil(self.duration * (1 + self.jitter * at) / self.step) for at in (-0.5, 0.5)
-        ]
-        used = min(self.step, 2 * self.duration / sum(counts))
-        return min(used * math.exp(max(typical, -300)), LARGEST_STEP), own - typical
+        typical = _middle(own[self.leaders])
+        durations = (self.duration * (1 + self.jitter * at) for at in (-0.8, -0.4, 0, 0.4, 0.8))
+        angles = [min(d / math.ceil(d / self.step), self.step) for d in durations]
+        step = sum(angles) / len(angles) * math.exp(max(typical, -300))
+        return min(step, LARGEST_STEP), own - typical
 
-    def _follow_leaders(self, window: Window) -> Array:
-        """Mark the chains that do not lag, and return every chain's recent log-density."""
+    def _rank_chains(self, window: Window) -> Array:
+        """Return every chain's recent log-density, and note which chains lag."""
         history = window["log_density"]
         levels = history[:, history.shape[1] // 2 :].mean(axis=1)
-        middle = np.sort(levels)[len(levels) // 2]
-        self.leaders = levels >= middle - 3 * self.noise_level - 3
+        band = 3 * self.noise + 3
+        self.leaders = levels >= np.sort(levels)[len(levels) // 2] - band
+        self.apart = levels < levels.max() - 1.5 * band
+        if self.apart.any():
+            self.apart |= np.abs(levels - _middle(levels[self.leaders])) > band
         return levels
 
-    def _fit(self, window: Window, skip: int = 0, correlations: bool = True) -> None:
-        draws, gradients = (window[key][self.leaders, skip:] for key in ("position", "gradient"))
-        self.proposal.metric.fit(self.tuner, draws, gradients, correlations)
+    def _refit(self, window: Window, skip: int = 0, correlations: bool = True) -> Array:
+        """Fit the metric, and return the log of the volume that each chain's own scales add."""
+        x, g = (window[key][:, skip:] for key in ("position", "gradient"))
+        x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)
+        pooled_x, pooled_g = x, g
+        if self.apart.any():  # no chain may outweigh the rest by moving fast
+            weights = np.abs(np.einsum("cdk,cdk->c", x, g))[self.leaders, None, None] ** -0.5
+            weights = np.where(weights < np.inf, weights, 0.0) * math.sqrt(x[0].size)
+            pooled_x, pooled_g = weights * x[self.leaders], weights * g[self.leaders]
+        pooled = (rows.reshape(-1, self.size) for rows in (pooled_x, pooled_g))
+        metric, own = self.proposal.metric, np.ones((len(x), self.size))
+        self.fit = metric.install(self.tuner, fisher_fit(*pooled, self.fit, correlations))
+        if self.apart.any():
+            own[self.apart] = fisher_scales(*self.fit.standardised(x[self.apart], g[self.apart]), 1)
+        self.tuner[metric.own] = own
+        return np.log(own).sum(axis=1)
+
+    def _leave_traps(self, log_masses: Array, settled: Array) -> bool:
+        """Restart settled chains whose place has no probability to speak of. Modes are kept."""
+        trapped = settled & (log_masses < log_masses.max() - _NO_MASS - 2 * self.size)
+        if self.target.boxes or not trapped.any() or not settled[log_masses.argmax()]:
+            return False
+        donors = np.flatnonzero(log_masses > log_masses.max() - 4 * self.noise - 3)
+        sources = np.arange(len(trapped))
+        sources[trapped] = self.tuner.rng.choice(donors, trapped.sum())
+        for node in (*self.target.coordinates, self.proposal.metric.own):
+            self.tuner[node] = self.tuner[node][sources]
+        self.tuner.refresh()
+        return True
 
     def _approach(self, reserve: int) -> WarmUp:
         """Take short paths, refitting often, until no chain's log-density is still rising."""
-        tuner, proposal = self.tuner, self.proposal
+        tuner, proposal, dense = self.tuner, self.proposal, self.proposal.metric.dense
         length = self._length(max(48, 4 * min(self.size, 100)), 12, 60)
-        levels, calm = np.full(tuner.chains, -np.inf), 0
+        levels, calm = np.full(tuner.chains, -np.inf), np.zeros(tuner.chains, int)
         self._set_path(0.5, 0.9, 0.1)
+        tuner[proposal.lenient] = True
         for number in range(_MOST_APPROACH_WINDOWS):
             window = yield length
-            before, levels = levels, self._follow_leaders(window)
+            before, levels = levels, self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
-            self._fit(window, length // 4, proposal.metric.dense or number % 3 == 2)
-            if proposal.metric.dense or number % 3 != 2:
+            volumes = self._refit(window, length // 4, dense or number >= 2)
+            if number < 2 or self.apart.any():
                 recentre(tuner, self.probes, self.leaders)
-            # A new metric changes the best step by an unknown amount, so restart from a sane one.
-            step = math.sqrt(step * 0.5) if window["accepted"].mean() > 0.2 else step
-            steps = min(2 + number // 2, 16, math.ceil(QUARTER_TURN / step))
+            # A new metric changes the best step by an unknown amount, so lean to a sane one.
+            rates = window["accepted"].mean(axis=1)
+            step = max(step, math.sqrt(step * 0.5)) if rates.mean() > 0.2 else step
+            steps = min(2 + number // 2, 16, math.ceil(1.0 / step))
             self._set_path(step, 0.9 * steps * step, 0.1)
-            tuner[proposal.log_multiplier] = np.where(self.leaders, 0.0, offsets)
-            rising = (levels - before > 2 * self.noise_level + 2).any()
-            moving = (window["accepted"].mean(axis=1) > 0.2).all()
-            calm = calm + 1 if moving and not rising else 0
-            patience = 2 if self.leaders.all() else 8
-            if calm >= patience or (tuner.remaining is not None and tuner.remaining <= reserve):
+            tuner[proposal.log_multiplier] = np.where(rates < 0.2, np.minimum(offsets, 0), 0.0)
+            steady = (levels - before < 2 * self.noise + 2) & (rates > 0.2)
+            calm = np.where(steady, calm + 1, 0)
+            if self.apart.any() and self._leave_traps(levels + volumes, calm >= 4):
+                calm[:] = 0
+            done = calm.min() >= (6 if self.apart.any() else 1) and number >= 2
+            if done or (tuner.remaining is not None and tuner.remaining <= reserve):
                 break
 
     def _refine(self) -> WarmUp:
@@ -107,29 +151,27 @@ class HamiltonianWarmUp:
         length = self._length(max(400, 8 * min(self.size, 100)), 30, 150)
         if tuner.remaining is not None:
             length = max(1, min(tuner.remaining // 4, 4 * length))
+        recentre(tuner, self.probes, self.leaders)
         tuner[proposal.gain] = 0.3
         self._set_path(self.step, min(QUARTER_TURN, 32 * self.step), 0.12)
         stalled, slowest = False, 1.0
         for number in range(_MOST_PATH_WINDOWS):
             window = yield length
-            self._follow_leaders(window)
+            self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
             slowest, earlier = slowest_correlation(window["position"][self.leaders]), slowest
             # At a hard wall, acceptance depends on the path's length and not on the step.
-            stalled = stalled or (
-                number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
-            )
+            stalled |= number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
             last = number >= 1 and (slowest < 0.6 or stalled)
             last |= tuner.remaining is not None and tuner.remaining < 2 * length
-            self._fit(window)
+            self._refit(window)
             duration = max(self.duration, QUARTER_TURN)
             if number and not last:
                 duration *= min(1.8, 1.1 / math.acos(slowest))
             duration = min(duration, 4 * self.duration * step / self.step if stalled else np.inf)
             duration = min(duration, proposal.most_steps / 2 * step)
-            self._set_path(
-                step, duration, min(0.7, 0.12 + 0.6 * max(duration / QUARTER_TURN - 1, 0))
-            )
+            jitter = min(0.7, 0.12 + 0.6 * max(duration / QUARTER_TURN - 1, 0))
+            self._set_path(step, duration, jitter)
             tuner[proposal.log_multiplier] = np.where(offsets < -1, offsets, 0.0)
             if last:
                 break

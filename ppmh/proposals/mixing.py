@@ -1,40 +1,48 @@
 """A quick measure of how fast chains move, for decisions during warm-up."""
 
 import math
+import weakref
 
 import numpy as np
 
 from ppmh.graph import Array
+from ppmh.graph.rewrites import cost
 from ppmh.model.target import Target
 
 _MOST_SWEEPS = 24
-_CORRELATION_BETWEEN_DRAWS = 0.2
+_costs: weakref.WeakKeyDictionary[Target, int] = weakref.WeakKeyDictionary()
 
 
-def slowest_correlation(draws: Array) -> float:
+def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
     """Return the largest lag-1 autocorrelation of any column, or of its distance from the mean.
 
-    `draws` is shaped (chain, draw, column). Columns that barely change are left out, and the
-    rest are discounted by the error that the largest of so many estimates has.
+    `draws` is shaped (chain, draw, column). Columns that barely change are left out. The
+    largest of many estimates is too high by chance; `errors=-1` takes that much off.
     """
     centred = draws - draws.mean(axis=1, keepdims=True)
     sizes = np.abs(centred)
     sizes -= sizes.mean(axis=1, keepdims=True)
     count, slowest = draws.shape[0] * draws.shape[1], 0.0
     for series in (centred, sizes):
-        jumps = np.diff(series, axis=1)
+        jumps = series[:, 1:] - series[:, :-1]
         spread = np.einsum("cdk,cdk->k", series, series)
         usable = (np.count_nonzero(jumps, axis=(0, 1)) >= 8) & (spread > 0)
         if usable.any():
-            travelled = np.einsum("cdk,cdk->k", jumps, jumps)[usable] / (draws.shape[1] - 1)
-            slowest = max(slowest, 1 - (travelled / spread[usable]).min() * draws.shape[1] / 2)
-    error = np.sqrt(2 * np.log(2 * draws.shape[2]) / count) * (1 - slowest**2)
-    return float(np.clip(slowest - error, 0.0, 0.99))
+            travelled = np.einsum("cdk,cdk->k", jumps, jumps)[usable] / spread[usable]
+            slowest = max(slowest, 1 - travelled.min() / 2)
+    error = math.sqrt(2 * math.log(2 * draws.shape[2]) / count) * (1 - slowest**2)
+    return min(max(slowest + errors * error, 0.0), 0.99)
 
 
 def sweeps_per_draw(positions: Array, target: Target) -> int:
-    """Return how many transitions leave successive draws only weakly correlated."""
-    slowest = slowest_correlation(positions)
-    if slowest <= _CORRELATION_BETWEEN_DRAWS:
+    """Return how many transitions leave successive draws only weakly correlated.
+
+    A cheap transition is worth repeating more, since storing a draw then costs as much.
+    """
+    if target not in _costs:
+        _costs[target] = cost(*target.cached)
+    tolerated = min(0.25, 0.02 + _costs[target] / 100_000)
+    slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -1.0)
+    if slowest <= tolerated:
         return 1
-    return min(_MOST_SWEEPS, round(0.3 + math.log(_CORRELATION_BETWEEN_DRAWS) / math.log(slowest)))
+    return min(_MOST_SWEEPS, round(0.3 + math.log(tolerated) / math.log(slowest)))
