@@ -1,36 +1,239 @@
-"""The checks at the end of a run."""
+"""The checks at the end of a run. Each cause has one warning, which says what to do."""
 
+import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ppmh.graph import Array
+from ppmh.distributions import CustomDist, Flat
+from ppmh.graph import FLOAT, Array
+from ppmh.model.target import Target
+from ppmh.proposals.base import Proposal
+from ppmh.proposals.random_walk import RandomWalk
+from ppmh.sampling.plan import Plan
+from ppmh.sampling.screening import FEWEST_DRAWS, Screening
+
+GOOD_RHAT = 1.01
+_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
+_MOST_EXACT = 40  # elements that ArviZ is asked about
+_TOO_BOLD, _TOO_TIMID = 0.1, 0.7  # a fixed walk's acceptance rate
+_HUGE = 1e100
 
 
 class ConvergenceWarning(UserWarning):
     """The draws may not represent the posterior."""
 
 
-def check_convergence(draws: Mapping[str, Array]) -> None:
-    """Warn if R-hat or the effective sample size is poor."""
-    import arviz as az
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "ppmh":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
-    from ppmh.sampling.results import dataset
 
-    data = dataset(draws)
-    if data.sizes["draw"] < 4:
-        return
-    with warnings.catch_warnings(action="ignore"):
-        rhat = (
-            {name: float(x.max()) for name, x in az.rhat(data).items()}
-            if data.sizes["chain"] > 1
-            else {}
+def _some(items: Iterable[Any], most: int = 5) -> str:
+    words = [str(item) for item in items]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if words[most:] else "")
+
+
+def check_nans(count: int, first: Mapping[str, Array]) -> None:
+    """Warn if the log-density was NaN at any candidate."""
+    if count:
+        with np.printoptions(threshold=12):
+            place = _some((f"{name} = {value}" for name, value in first.items()), 12)
+        warn(
+            f"The log-density was NaN at {count} candidates, first at {place}. They were "
+            "rejected, so the posterior leaves out that region. Evaluate your function there and "
+            "fix it, or return -inf if the region is meant to be impossible."
         )
-        ess = {name: float(x.min()) for name, x in az.ess(data).items()}
-    if poor := [name for name, value in rhat.items() if value > 1.01]:
-        message = f"The chains disagree on {poor}: R-hat is up to {np.max([rhat[n] for n in poor]):.3f}. Run longer."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    if poor := [name for name, value in ess.items() if value < 400]:
-        message = f"Few effective draws of {poor}: ESS is down to {min(ess[n] for n in poor):.0f}. Raise `draws`."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def check_convergence(plan: Plan, draws: Mapping[str, Array], stats: Mapping[str, Array]) -> None:
+    """Warn of each reason to doubt these draws, which are shaped (chain, draw, ...)."""
+    for message in _doubts(plan, draws, stats):
+        warn(message)
+
+
+def _doubts(plan: Plan, draws: Mapping[str, Array], stats: Mapping[str, Array]) -> Iterator[str]:
+    chains, length = stats["lp"].shape
+    if length < FEWEST_DRAWS:
+        yield f"{length} draws per chain are too few to check for convergence. Raise `draws`."
+        return
+    rates = stats["accepted"].reshape(chains, length, -1).mean(axis=1)
+    steps = list(zip(plan.proposals, rates.T, strict=False))
+    drifting = _drifting(plan.target, steps, draws, stats["lp"])
+    stuck = {} if drifting else _stuck(plan.target, steps, draws)  # as they are after overflow
+    if stuck:
+        which = np.flatnonzero(np.any(list(stuck.values()), axis=0))
+        yield (
+            f"Chains {_some(which, 16)} are stuck: {_some(stuck)} never moved in {length} draws, "
+            "so the summary, ESS and R-hat mean nothing. Take smaller steps or leave `step` to "
+            "the default, and check the start and that the density is positive around it."
+        )
+    if drifting:
+        yield (
+            f"The chains drift in {_some(drifting)} and do not settle, so the posterior may be "
+            "improper. Give each a proper prior, or check that your density has a finite "
+            "integral. If it has, the chains have yet to reach its bulk: raise `tune`."
+        )
+    for proposal, rate in steps:
+        if not drifting and (advice := _walk_advice(proposal, rate.mean(), chains * length)):
+            yield advice
+    if not stuck and not drifting:  # either would explain any R-hat and ESS
+        yield from poor_mixing(Screening(draws), chains, length)
+
+
+def _stuck(
+    target: Target, steps: Sequence[tuple[Proposal, Array]], draws: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Return, by variable, the chains in which it should have moved and did not."""
+    still = {name: _still(draws[name]) for name in _names(target) if name in draws}
+    everything = [*still.values()]
+    # One discrete unknown can rightly be certain. Several that all stand still are locked.
+    frozen = np.hstack(everything).all(axis=1) if sum(x.shape[1] for x in everything) > 1 else False
+    stuck = {}
+    for proposal, rate in steps:
+        unknowns = [u for u in proposal.block.unknowns if u.value.size]
+        idle = np.all([still[u.name].all(axis=1) if u.name in still else rate == 0
+                       for u in unknowns], axis=0)  # fmt: skip
+        is_default = type(proposal).__name__ in ("Gibbs", "IntegerWalk", "Exchange")
+        for unknown in unknowns:
+            if unknown.value.dtype != FLOAT:
+                chains = idle & frozen if is_default else idle
+            elif unknown.name not in still:
+                chains = rate == 0
+            elif unknown.coordinate.size == unknown.value.size:
+                chains = still[unknown.name].any(axis=1)
+            else:  # a constraint can fix some elements, such as a correlation matrix's diagonal
+                chains = still[unknown.name].all(axis=1) & bool(unknown.coordinate.size)
+            if chains.any():
+                stuck[unknown.name] = chains
+    return stuck
+
+
+def _names(target: Target) -> list[str]:
+    return [unknown.name for unknown in target.unknowns.values() if unknown.value.size]
+
+
+def _still(draws: Array) -> Array:
+    """Return, by chain and element, whether all draws are equal."""
+    flat = draws.reshape(*draws.shape[:2], -1)
+    still = flat[:, 0] == flat[:, -1]
+    return still & (flat == flat[:, :1]).all(axis=1) if still.any() else still
+
+
+def _drifting(
+    target: Target, steps: Sequence[tuple[Proposal, Array]], draws: Mapping[str, Array], lp: Array
+) -> list[str]:
+    """Name the variables that have no proper prior, and that run away or spread without end."""
+    flat = {t.name for t in target.terms if t.role == "prior" and t.total.is_constant}
+    found = []
+    for proposal, rate in steps:
+        for unknown in proposal.block.unknowns:
+            if unknown.name not in draws or not unknown.value.size:
+                continue
+            values = draws[unknown.name]
+            if unknown.name in flat or isinstance(unknown.dist, Flat | CustomDist):
+                # Tiny steps spread in the same way, but there the density still changes.
+                timid = isinstance(proposal, RandomWalk) and rate.mean() > _TOO_TIMID
+                explained = timid and np.ptp(lp[:, lp.shape[1] // 2 :], axis=1).min() > 1e-9
+                if _is_huge(values) or (not explained and _spreads(values)):
+                    found.append(unknown.name)
+            elif target.model.potentials and _is_huge(values):
+                found.append(unknown.name)
+    return found
+
+
+def _is_huge(draws: Array) -> bool:
+    return not (np.abs(draws[:, -1]) < _HUGE).all()
+
+
+def _spreads(draws: Array) -> bool:
+    """Whether an element moves ever further in longer times, as no settled chain does."""
+    marks = draws[:, :: max(1, draws.shape[1] // 128)].astype(FLOAT)
+    if marks.shape[1] < 64:
+        return False
+    near, far = (
+        np.abs(marks[:, lag:] - marks[:, :-lag]).mean(axis=(0, 1))
+        for lag in (marks.shape[1] // 32, marks.shape[1] // 3)
+    )
+    return bool((far > 2.2 * near).any())  # diffusion gives about 3.2, and equilibrium 1
+
+
+def _walk_advice(proposal: Proposal, rate: float, trials: int) -> str | None:
+    """Return a better scale for a fixed walk whose acceptance rate is far from useful."""
+    if not isinstance(proposal, RandomWalk) or _TOO_BOLD <= rate <= _TOO_TIMID:
+        return None
+    block = proposal.block
+    is_discrete = any(unknown.value.dtype != FLOAT for unknown in block.unknowns)
+    if trials < 100 or (is_discrete and (rate > _TOO_TIMID or proposal.increment is not None)):
+        return None
+    from scipy.special import stdtrit
+
+    # On a round normal in d dimensions, a normal step of scale s is accepted with probability
+    # 2 P(t < -s √d / 2), where t is Student's with d degrees of freedom.
+    wanted, seen = 0.234 + 0.15 / block.size, np.clip(rate, 0.5 / trials, 1 - 0.5 / trials)
+    factor = stdtrit(block.size, wanted / 2) / stdtrit(block.size, seen / 2)
+    if proposal.increment is not None:
+        fix = f"Multiply its increments by about {factor:.2g}"
+    elif proposal.factor is not None:
+        fix = f"Multiply `cov` by about {factor**2:.2g}"
+    elif proposal.scale.ndim:
+        fix = f"Multiply `scale` by about {factor:.2g}"
+    else:
+        fix = f"Try scale={float(f'{proposal.scale * factor:.2g}'):g}"
+    return (
+        f"The random walk on {_some(u.name for u in block.unknowns)} has an acceptance rate of "
+        f"{rate:.1%}, so its steps are too {'large' if rate < _TOO_BOLD else 'small'}; about 20 "
+        f"to 40% works best. {fix}, or leave out the proposal to have it tuned."
+    )
+
+
+def _chance_rhat(screening: Screening, chains: int, length: int, least_ess: float) -> Array:
+    """Return the R-hat that no element reaches by chance in 99 of 100 converged runs."""
+    freedom = 2 * chains - 1
+    # Wilson and Hilferty's quantile of χ² / freedom, at a normal quantile of 0.01 / elements.
+    normal = np.sqrt(2 * np.log(100 * max(1, np.isfinite(screening.ess).sum()))) - 0.7
+    ratio = (1 - 2 / (9 * freedom) + normal * np.sqrt(2 / (9 * freedom))) ** 3
+    ess = np.fmax(np.fmin(screening.ess, screening.folded_ess), least_ess)
+    return np.maximum(np.sqrt(1 + 2 * (ratio * chains / ess - 1 / length)), GOOD_RHAT)
+
+
+def poor_mixing(screening: Screening, chains: int, length: int) -> Iterator[str]:
+    """Yield the warnings on R-hat and ESS, with ArviZ's figures."""
+    least_ess = min(_ENOUGH_ESS, _ESS_PER_CHAIN * chains)
+    limits = _chance_rhat(screening, chains, length, least_ess)
+    doubtful = screening.doubtful(least_ess, limits if chains > 1 else np.inf)
+    firsts = {screening.variable(each): each for each in doubtful[:1000][::-1]}
+    chosen = dict.fromkeys([*doubtful[:_MOST_EXACT], *list(firsts.values())[-_MOST_EXACT:]])
+    figures = {each: screening.exact(each) for each in chosen}
+    apart = {each: rhat for each, (rhat, _) in figures.items() if rhat > limits[each]}
+    slow = {e: ess for e, (_, ess) in figures.items() if ess < least_ess and e not in apart}
+
+    def worst(elements: list[int]) -> str:
+        by_variable: dict[str, int] = {}
+        for each in elements:
+            by_variable.setdefault(screening.variable(each), each)
+        return _some(
+            f"{screening.label(each)} ("
+            + (f"R-hat {figures[each][0]:.3f}, " if chains > 1 else "")
+            + f"ESS {figures[each][1]:.0f})"
+            for each in by_variable.values()
+        )
+
+    if apart:
+        yield (
+            f"The chains disagree on {worst(sorted(apart, key=apart.__getitem__, reverse=True))}; "
+            f"R-hat should be below {GOOD_RHAT}. Raise `tune` and `draws`. If the trace plot "
+            "shows chains in separate modes, use `temperatures`."
+        )
+    if slow:
+        longer = np.ceil(1.5 * least_ess / max(min(slow.values()), 1))
+        yield (
+            f"Few effective draws of {worst(sorted(slow, key=slow.__getitem__))}; reliable "
+            f"summaries need an ESS of {least_ess}. Run about {longer:.0f} times as long with "
+            f"`draws` or `thin`, or pass `target_ess={least_ess}`."
+        )

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmh.model import Model, modelcontext
 from ppmh.sampling.chains import Chains
-from ppmh.sampling.convergence import check_convergence
+from ppmh.sampling.convergence import check_convergence, check_nans
 from ppmh.sampling.plan import plan_for
 from ppmh.sampling.progress import Progress
 from ppmh.sampling.results import dataset, inference_data
@@ -106,6 +106,7 @@ def sample(
             ),
         }
     )
+    check_nans(*plan.nans.read(run))
     if compute_convergence_checks:
-        check_convergence(posterior)
+        check_convergence(plan, posterior, stats)
     return result

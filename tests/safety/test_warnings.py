@@ -1,0 +1,163 @@
+import re
+import warnings
+
+import arviz as az
+import numpy as np
+import pytest
+from monte_carlo import assert_mean
+from scipy.signal import lfilter
+
+import ppmh as pm
+from ppmh.sampling.convergence import poor_mixing
+from ppmh.sampling.screening import Screening
+
+
+def sampled(*arguments, sampler=pm.sample, **options):
+    """Return a run's result and its warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = sampler(*arguments, random_seed=1, progressbar=False, **options)
+    assert all(each.filename == __file__ for each in caught), [str(x) for x in caught]
+    return result, [str(each.message) for each in caught]
+
+
+def walk(scale):
+    return pm.MetropolisHastings(proposal=pm.proposals.RandomWalk(scale=scale))
+
+
+def series(correlation, shape, seed=0):
+    noise = np.random.default_rng(seed).standard_normal(shape)
+    noise[:, 0] /= np.sqrt(1 - correlation**2)
+    return lfilter([1], [1, -correlation], noise, axis=1)
+
+
+def mixing(draws):
+    return list(poor_mixing(Screening({"x": draws}), *draws.shape[:2]))
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_healthy_run_is_silent(chains):
+    with pm.Model():
+        x = pm.Normal("x", shape=300)
+        pm.Deterministic("constant", 0 * x[0] + 3)
+        pm.Flat("flat_with_data")
+        pm.Normal("y", pm.modelcontext(None)["flat_with_data"], observed=[1, 2])
+        z = pm.Bernoulli("z", 0.5, shape=3)
+        pm.Normal("seen", 20 * z, observed=[0, 20, 10])
+        assert sampled(chains=chains)[1] == []
+
+
+def test_stuck_chains_are_named_whatever_their_ess():
+    with pm.Model():
+        pm.Normal("x", 0, 1e-9, initval=0)
+        result, messages = sampled(500, tune=0, step=walk(1000))
+    assert not result.sample_stats["accepted"].values.any()
+    assert re.match(r"Chains 0, 1, 2, 3 are stuck: x never", messages[0])
+    assert len(messages) == 2 and "too large" in messages[1]
+
+
+def test_an_element_that_a_proposal_forgets_is_stuck():
+    proposal = pm.proposals.Custom(lambda rng, x: x + np.array([rng.normal(), 0]), symmetric=True)
+    arguments = (lambda x: -x @ x / 2, np.zeros(2), 50)
+    _, messages = sampled(*arguments, tune=0, proposal=proposal, sampler=pm.mh_sample)
+    assert len(messages) == 1 and "stuck: x" in messages[0]
+
+
+def test_a_discrete_variable_is_stuck_under_a_bad_proposal():
+    with pm.Model():
+        pm.Poisson("k", 5)
+        assert "stuck: k" in sampled(200, step=walk(1e9))[1][0]
+
+
+def test_chains_in_separate_modes_disagree():
+    with pm.Model():
+        pm.NormalMixture("x", [0.5, 0.5], [-30, 30], 1)
+        result, messages = sampled(step=walk(2.5), initvals=[{"x": 30}, {"x": -30}] * 2)
+    rhat = float(az.rhat(result.posterior["x"].values))
+    assert len(messages) == 1 and f"disagree on x (R-hat {rhat:.3f}" in messages[0]
+
+
+def test_few_effective_draws_gives_arviz_figure_for_the_worst_element():
+    draws = series(0.1, (4, 1000, 200))
+    draws[..., 17] = series(0.87, (4, 1000))
+    (message,) = mixing(draws)
+    assert message.startswith("Few effective draws of x[17]")
+    assert f"ESS {az.ess(draws[..., 17]):.0f})" in message
+
+
+def test_the_largest_of_many_r_hats_may_be_high_by_chance():
+    draws = series(0.6, (4, 1000, 400))
+    screening = Screening({"x": draws})
+    assert screening.exact(screening.rhat.argmax())[0] > 1.01
+    assert mixing(draws) == []
+
+
+@pytest.mark.parametrize("fault", ["shift", "scale", "outlier", "tiny", "far"])
+def test_the_screen_misses_no_disagreement(fault):
+    draws = series(0.0, (4, 1000, 50))
+    if fault == "scale":
+        draws[0, :, 3] *= 2
+    else:
+        draws[0, :, 3] += 0.6
+    if fault == "outlier":
+        draws[1, 5, 3] = 1e12
+    draws = {"tiny": draws * 1e-200, "far": draws + 1e12}.get(fault, draws)
+    (message,) = mixing(draws)
+    assert "disagree on x[3]" in message
+
+
+def test_nan_is_rejected_and_reported_with_its_first_point():
+    seen = []
+
+    def box(x):
+        seen.extend([float(x)] * int(x > 1))
+        return np.nan if x > 1 else 0.0
+
+    with pm.Model():
+        x = pm.Normal("x", initval=0.0)
+        pm.Potential("box", pm.BlackBox(box, x))
+        result, messages = sampled(2000, cores=1, step=walk(2))
+    assert_mean(result.posterior["x"], -0.2876)
+    assert len(messages) == 1
+    assert f"NaN at {len(seen)} candidates, first at x = {seen[0]}" in messages[0]
+
+
+@pytest.mark.parametrize("where", ["potential", "parameter"])
+def test_nan_from_an_expression_is_reported(where):
+    with pm.Model():
+        x = pm.Normal("x", 1, initval=1.0)
+        if where == "potential":
+            pm.Potential("p", pm.math.sqrt(x))
+        else:
+            pm.Normal("y", pm.math.sqrt(x), observed=1)
+        assert re.search(r"NaN at \d+ candidates, first at x = -", sampled(step=walk(2))[1][0])
+
+
+def test_nan_outside_the_prior_is_no_fault():
+    with pm.Model():
+        pm.Potential("p", pm.math.log(pm.Exponential("x", 1)))
+        assert sampled(3000, step=walk(3))[1] == []
+
+
+@pytest.mark.parametrize("step", [None, walk(1)], ids=["default", "walk"])
+@pytest.mark.parametrize("case", ["flat", "half flat", "separated", "unidentified"])
+def test_an_improper_posterior_drifts(case, step):
+    with pm.Model():
+        x = pm.HalfFlat("x") if case == "half flat" else pm.Flat("x")
+        if case == "separated":
+            pm.Bernoulli("y", logit_p=x * np.array([-1, 1]), observed=[0, 1])
+        if case == "unidentified":
+            pm.Normal("y", x + pm.Flat("other"), observed=0)
+        messages = sampled(step=step)[1]
+    assert len(messages) == 1 and "drift in x" in messages[0], messages
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1, 0.1), (1, 100), (10, 0.05), (10, 2)])
+def test_the_suggested_scale_is_useful(size, scale):
+    with pm.Model():
+        pm.Normal("x", 5, 0.7, shape=size)
+        advice = str(sampled(step=walk(scale))[1])
+        better = float(re.search(r"Try scale=([\d.]+\d|\d)", advice)[1])
+        result, messages = sampled(step=walk(better))
+    assert 0.2 < result.sample_stats["accepted"].mean() < 0.45
+    assert not any("random walk" in message for message in messages)
