@@ -124,6 +124,10 @@ class Callback:
         """Return the cotangent of argument `position`, if the derivative is known."""
         return None
 
+    def simplify(self, node: Node) -> Node | None:
+        """Return a cheaper call with the same result, if there is one."""
+        return None
+
 
 class _Call(Op):
     """Inputs are (needed, *arguments). Where `needed` is false, the result is zero."""
@@ -141,6 +145,9 @@ class _Call(Op):
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
         return node.attr.pullback(node, cotangent, position - 1)
+
+    def simplify(self, node: Node) -> Node | None:
+        return node.attr.simplify(node)
 
 
 CALL = _Call("call")

@@ -35,6 +35,8 @@ def mh_sample(
     *,
     proposal: Any = None,
     vectorized: bool = False,
+    grad: Callable[[Any], Any] | None = None,
+    rng: bool = False,
     **options: Any,
 ) -> Any:
     """Draw from the density `exp(logp(x))`, which need not be normalised.
@@ -45,6 +47,8 @@ def mh_sample(
         draws: Draws kept per chain.
         proposal: Any form that `MetropolisHastings` takes.
         vectorized: Whether `logp` takes one row per chain and returns one value for each.
+        grad: The gradient of `logp`, shaped like `initial`. The default proposal then uses it.
+        rng: Whether `logp` is a noisy estimate that takes a NumPy generator as `rng=`.
         **options: Those of `sample`. The result's variable is `x`.
     """
     start = as_array(initial)
@@ -52,5 +56,5 @@ def mh_sample(
         x = _Anything(
             "x", INT if start.dtype == BOOL else start.dtype, shape=start.shape, initval=start
         )
-        Potential("logp", BlackBox(logp, x, vectorized=vectorized))
+        Potential("logp", BlackBox(logp, x, grad=grad, rng=rng, vectorized=vectorized))
     return sample(draws, step=MetropolisHastings([x], proposal), model=model, **options)

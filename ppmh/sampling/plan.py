@@ -32,6 +32,9 @@ class Plan:
             each.proposal.bind(Block(target, [target.unknowns[node] for node in each.variables]))
             for each in assignments
         ]
+        # A box's gradient is state, as its value is: no refresh or rejection computes it again.
+        cached = toposort(target.cached, set(target.boxes))
+        target.boxes += [x for x in cached if x.op is CALL and x not in set(target.boxes)]
         # Only the default may take several transitions per draw; users' steps are taken as given.
         self.paced = all(each.is_default for each in assignments) and not target.boxes
         self.key, self.live = placeholder("key", (), INT), placeholder("live", (), BOOL)

@@ -68,6 +68,7 @@ def sample(
     draws, thin = whole_number("draws", draws, 1), whole_number("thin", thin, 1)
     tune = None if tune is None else whole_number("tune", tune, 0)
     chains = DEFAULT_CHAINS if chains is None else whole_number("chains", chains, 1)
+    cores_given = cores is not None
     cores = os.cpu_count() or 1 if cores is None else whole_number("cores", cores, 1)
     model = modelcontext(model)
     plan = plan_for(model, step, chains, temperatures)
@@ -76,7 +77,7 @@ def sample(
     with (
         Chains(plan, chains, cores, seed_sequence(random_seed)) as run,
         Progress(progressbar) as bar,
-        serving(run.machine, cores, executor),
+        serving(run.machine, cores, executor, cores_given),
     ):
         run.start(initvals)
         run.on_progress = bar.advance
