@@ -9,13 +9,11 @@ import numpy as np
 
 from ppmh.compiler import Machine
 from ppmh.graph import INT, Array, Node
-from ppmh.sampling.plan import ADVANCE, REFRESH, START, Plan
-from ppmh.sampling.start import explain_failure
+from ppmh.sampling.plan import ADVANCE, REFRESH, Plan
+from ppmh.sampling.start_search import StartSearch
 
 _BLOCK_SECONDS = 0.1  # compiled code cannot be interrupted, so it returns this often
 _WORTH_A_THREAD = 2e-4  # seconds of work
-# How far starts are scattered on each try: as usual, then closer, then ever wider.
-_SCATTERS = (1, 1, 1, 0.5, 0.1, 0, *np.geomspace(2, 1000, 30), *np.geomspace(0.01, 30, 64))
 
 
 class Chains:
@@ -63,33 +61,7 @@ class Chains:
 
     def start(self, initvals: Any) -> None:
         """Give every chain a point of finite density, or raise."""
-        plan, start = self.plan, self.plan.start
-        inputs = start.values(initvals, self.chains)
-        for node, value in inputs.items():
-            self[node] = value
-        all_given = all(np.all(inputs.get(node, False)) for node in start.is_given.values())
-        pending = np.ones(self.chains, bool)
-        for scatter in _SCATTERS[: 1 if all_given else None]:
-            self[start.scatter], self[start.pending], self[plan.live] = scatter, pending, pending
-            self.machine.run(START)
-            pending = ~np.isfinite(self._evaluate()[0])
-            if not pending.any():
-                self[plan.live] = False
-                return
-            if scatter == 0:
-                message = self._explain(pending)
-        raise ValueError(self._explain(pending) if all_given else message)
-
-    def _explain(self, pending: Array) -> str:
-        plan, chain = self.plan, pending.argmax()
-        totals: dict[str, float] = {}
-        for term in plan.target.terms:
-            slot = plan.held.get(term.total, term.total)
-            total = float(slot) if slot.is_constant else float(self[slot][chain])
-            totals[term.name] = totals.get(term.name, 0.0) + total
-        return explain_failure(
-            plan.target, totals, {x: self[x][chain] for x in plan.target.coordinates}
-        )
+        StartSearch(self.plan, self.machine, self.rng, initvals).run()
 
     def advance(self, rows: range, records: Mapping[Node, Array]) -> None:
         """Run one iteration per row, and fill that row of the records."""

@@ -1,15 +1,19 @@
 """Where chains begin: at the user's values exactly, or scattered around the priors' bulk."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+import math
 
 from ppmh import math as m
-from ppmh.graph import BOOL, FLOAT, Array, Node, Noise, as_array, evaluate, placeholder
+from ppmh.distributions.transforms import Transform
+from ppmh.graph import BOOL, FLOAT, Node, Noise, placeholder
 from ppmh.graph.control import CALL
 from ppmh.graph.traverse import substitute_into, toposort
 from ppmh.model.target import Target, Unknown
+
+
+def centre(transform: Transform, typical: Node) -> Node:
+    """Return a typical value's coordinates. Ties under an ordering get gaps that total about 1."""
+    free = transform.forward(typical)
+    return m.where(m.isfinite(free), free, -math.log(max(free.shape[-1:], default=1) or 1))
 
 
 class Start:
@@ -56,83 +60,8 @@ class Start:
             upper = getattr(dist.support, "upper", None)
             return m.cast(m.clip(raised, None, upper), dist.dtype)
         transform = unknown.variable.transform_for(dist)
-        free = transform.forward(typical)
-        free = m.where(m.isfinite(free), free, 0.0)  # equal values under an ordering
+        free = centre(transform, typical)
         prior = dist.location_scale()
         reach = self.scatter * (m.minimum(prior[1], 1.0) if prior else 1.0)
         free += reach * noise.uniform(-1.0, 1.0, free.shape)
         return free if unknown.unconstrained else transform.backward(free)
-
-    def values(self, initvals: Any, chains: int) -> dict[Node, Array]:
-        """Return the inputs that express `initvals`: one mapping, or one for each chain."""
-        shared = initvals is None or isinstance(initvals, Mapping)
-        if not shared and (not isinstance(initvals, Sequence) or len(initvals) != chains):
-            raise ValueError(
-                f"`initvals` must be a dict from names to values, or a list of {chains} dicts, "
-                f"one per chain. It is {initvals!r:.80}."
-            )
-        by_name = {unknown.name: unknown for unknown in self.given}
-        inputs: dict[Node, Array] = {}
-        for chain, mapping in [(slice(None), initvals)] if shared else enumerate(initvals):
-            wanted = {name: unknown.variable.initval for name, unknown in by_name.items()}
-            wanted |= {getattr(key, "name", key): value for key, value in (mapping or {}).items()}
-            for name, value in wanted.items():
-                if name not in by_name:
-                    raise ValueError(
-                        f"`initvals` names {name!r}. The unknowns are {list(by_name)}."
-                    )
-                if value is not None:
-                    unknown = by_name[name]
-                    for node, entry in (
-                        (self.given[unknown], _checked(unknown, value)),
-                        (self.is_given[unknown], True),
-                    ):
-                        inputs.setdefault(node, np.zeros((chains, *node.shape), node.dtype))[
-                            chain
-                        ] = entry
-        return inputs
-
-
-def _checked(unknown: Unknown, initval: Any) -> Array:
-    """Return a start in the variable's shape; raise if it is known to be impossible."""
-    like, support = unknown.value, unknown.dist.support
-    try:
-        value = np.broadcast_to(as_array(initval), like.shape)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"{unknown.name!r} cannot start at {initval!r:.80}. Give numbers of shape {like.shape}."
-        ) from None
-    node = m.as_node(value)
-    whole = like.dtype == FLOAT or (value == np.rint(value)).all()
-    inside = support.contains(node).all()
-    reachable = m.isfinite(unknown.transform.forward(node)).all()
-    if not (whole and np.isfinite(value).all()) or (inside.is_constant and not inside):
-        fix = "Start it there."
-    elif reachable.is_constant and not reachable:
-        fix = (
-            "This proposal needs a start strictly inside, and in order if the variable is ordered."
-        )
-    else:
-        return value
-    raise ValueError(
-        f"{unknown.name!r} cannot start at {value}: it must be {support.describe()}. {fix}"
-    )
-
-
-def explain_failure(
-    target: Target, totals: Mapping[str, float], coordinates: Mapping[Node, Array]
-) -> str:
-    """Say why a chain has no valid start, given its terms and its last try."""
-    plain = [
-        u for u in target.unknowns.values() if not any(x.op is CALL for x in toposort([u.value]))
-    ]
-    with np.printoptions(threshold=8, precision=6):
-        values = evaluate([unknown.value for unknown in plain], {**target.settings, **coordinates})
-        place = ", ".join(
-            f"{u.name} = {value}" for u, value in zip(plain[:12], values, strict=False)
-        )
-    faults = [f"{name!r} is {total}" for name, total in totals.items() if not np.isfinite(total)]
-    return (
-        f"No valid start: the log-density of {' and of '.join(faults[:3])} at {place}. Give a "
-        "start inside the support with `initvals`, and check that the model can produce the data."
-    )
