@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import time
 from collections.abc import Sequence
 from concurrent.futures import Executor, wait
 from typing import Any
@@ -20,7 +21,11 @@ def _address(array: Array) -> int:
     return array.__array_interface__["data"][0]
 
 
-class _Calls:
+class Halted(Exception):
+    """A run was stopped at the head of a loop, by `Machine.halt` or its deadline."""
+
+
+class Calls:
     """Serves compiled code's calls into Python. An exception is kept, and ends the run."""
 
     def __init__(self, nodes: Sequence[Node], chains: int, status: Array) -> None:
@@ -30,6 +35,7 @@ class _Calls:
         ]
         self.status = status
         self.error: BaseException | None = None
+        self.deadline = math.inf  # a call that ends after this `perf_counter` halts the run
 
     def __call__(self, number: int) -> None:
         try:
@@ -42,6 +48,8 @@ class _Calls:
                 if wanted:
                     result[needed] = self.callbacks[number](*[array[needed] for array in arguments])
             self.status[0] = 1
+            if time.perf_counter() > self.deadline:
+                self.status[1] = 1
         except BaseException as error:
             self.error = error
 
@@ -61,10 +69,10 @@ class Machine:
         self._workspace = raw[start : start - ALIGNMENT].reshape(self.groups, -1)
         self._base = _address(self._workspace)
         self._views: dict[Node, Array] = {}
-        self._calls = _Calls(program.calls, chains, self._workspace[0, :8].view(INT))
-        self.callbacks = self._calls.callbacks  # a run may replace these with its own
-        self._callback = CALLBACK(self._calls) if program.calls else None
-        arrays = [*program.data, *(array for arrays in self._calls.arrays for array in arrays)]
+        self.calls = Calls(program.calls, chains, self._workspace[0, :16].view(INT))
+        self.callbacks = self.calls.callbacks  # a run may replace these with its own
+        self._callback = CALLBACK(self.calls) if program.calls else None
+        arrays = [*program.data, *(array for arrays in self.calls.arrays for array in arrays)]
         records = max(len(entry.records) for entry in program.entries)
         self._table = (ctypes.c_void_p * (len(arrays) + records))(*map(_address, arrays))
 
@@ -72,6 +80,13 @@ class Machine:
     def state(self) -> Array:
         """The bytes of all inputs, by group. Writing a copy back restores them."""
         return self._workspace[:, : self.program.state_size]
+
+    def halt(self, wanted: bool = True) -> None:
+        """Make runs raise `Halted`, from any thread, until this is called with False.
+
+        A program that calls Python is left after its last whole pass, and any other anywhere.
+        """
+        self.calls.status[1] = wanted
 
     def _view(self, node: Node) -> Array:
         """Return an input's memory, shaped (group, lane, *node.shape)."""
@@ -135,9 +150,11 @@ class Machine:
         finally:
             if others:
                 wait(others)
-        self.finished_row = finished
+        self.finished_row = finished = min([finished, *(each.result() for each in others)])
         if finished < rows.stop:
-            error, self._calls.error = self._calls.error, None
+            error, self.calls.error = self.calls.error, None
+            if error is None and self.calls.status[1]:
+                raise Halted
             # No error is recorded if Ctrl-C strikes as the callback starts.
             raise error or KeyboardInterrupt()
 

@@ -83,6 +83,10 @@ def _emit_entry(
             address = first_group * size + stage.count.buffer.address
             counts = Memory(builder, offset_pointer(builder, workspace, BYTE, address), LONG, 0)
             with counting(builder, 0, counts.load(stage.count.offset)):
+                halt = offset_pointer(builder, workspace, LONG, 1)  # another thread may set it
+                halted = builder.load_atomic(halt, "monotonic", 8, typ=LONG)
+                with builder.if_then(builder.icmp_signed("!=", halted, LONG(0)), likely=False):
+                    builder.ret(row.raw)
                 for inner in stage.stages:
                     run(inner, row)
         else:

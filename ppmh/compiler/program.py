@@ -60,7 +60,7 @@ class Program:
         self.entries, self.width = list(entries), width
         self.inputs = {node: fresh(node.shape, node.dtype, True, pinned=True) for node in varying}
         self.inputs |= {node: fresh(node.shape, node.dtype, False, pinned=True) for node in shared}
-        self.state_size = ALIGNMENT  # the first word is the status of a call
+        self.state_size = ALIGNMENT  # for the status of a call, and the request to halt
         for tensor in self.inputs.values():
             tensor.buffer.address = self.state_size
             self.state_size += aligned_bytes(tensor.buffer, tensor.buffer.size, width)

@@ -12,6 +12,7 @@ from ppmh.model.point import Point
 from ppmh.model.target import KEY, LIVE, Target
 from ppmh.proposals.base import Block, flatten
 from ppmh.sampling.nan_log import NanLog
+from ppmh.sampling.options import aimed_at
 from ppmh.sampling.start import Start
 from ppmh.sampling.step import Assignment, assign
 from ppmh.sampling.transition import transition
@@ -24,6 +25,7 @@ class Plan:
 
     START places the chains. REFRESH recomputes cached values, and black boxes where `live`.
     ADVANCE makes `sweeps` transitions and records `outputs`, then `stats`, then `watched`.
+    With `pausing` it leaves the iteration open, and the next pass goes on with it.
     """
 
     def __init__(self, model: Model, assignments: Sequence[Assignment], width: int) -> None:
@@ -41,6 +43,8 @@ class Plan:
         self.common_key, self.iteration = target.setting(0), target.setting(0)
         self.sweeps, self.tuning = target.setting(1), target.setting(True)
         self.recording = target.setting(False)
+        self.pausing, self.made = target.setting(False), target.setting(0)
+        self.tallies = [placeholder("tally") for _ in self.proposals]
         self.noise = Noise(self.key, Noise(self.common_key)).fork(self.iteration)
         self.start, self.nans = Start(target), NanLog(target)
         self.held = {
@@ -58,7 +62,7 @@ class Plan:
         ]
         varying = [*target.coordinates, *target.memories, *self.held.values(), self.key, self.live]
         self.program = Program(
-            [*varying, *self.start.inputs], list(target.settings), entries, width
+            [*varying, *self.tallies, *self.start.inputs], list(target.settings), entries, width
         )
 
     def _refresh(self) -> Entry:
@@ -71,12 +75,17 @@ class Plan:
     def _advance(self) -> Entry:
         target = self.target
         before = Point(target, {LIVE: as_node(True), **self.held})
-        point, rates = transition(
-            self.proposals, before, self.noise, self.sweeps, self.tuning, self.nans
-        )
+        point, totals = transition(
+            self.proposals, before, self.noise, self.sweeps, self.tuning, self.nans,
+            self.made, self.tallies,
+        )  # fmt: skip
+        made = self.made + self.sweeps
+        rates = [total / made for total in totals]
         updates = {node: point[node] for node in (*target.coordinates, *target.memories)}
         updates |= {slot: point[node] for node, slot in self.held.items()}
-        updates[self.iteration] = self.iteration + 1
+        updates[self.iteration] = self.iteration + m.where(self.pausing, 0, 1)
+        for slot, value in zip((self.made, *self.tallies), (made, *totals), strict=True):
+            updates[slot] = m.where(self.pausing, value, 0)
 
         self.outputs = self._outputs(point.given({KEY: self.noise.key()}))
         own_terms = (point[term.total] for term in target.terms if term.role != "jacobian")
@@ -102,10 +111,11 @@ class Plan:
         target = self.target
         nodes = {unknown.name: unknown.value for unknown in target.unknowns.values()}
         nodes |= {str(node.name): target.resolve(node) for node in target.model.deterministics}
+        needed = self.recording & ~self.pausing
         for node in toposort(nodes.values(), set(target.boxes)):
             if node.op is CALL and node not in set(target.boxes):
                 arguments = (point[argument] for argument in node.inputs[1:])
-                point = point.given({node: CALL(self.recording, *arguments, attr=node.attr)})
+                point = point.given({node: CALL(needed, *arguments, attr=node.attr)})
         values = {name: point[node] for name, node in nodes.items()}
         return {name: m.cast(x, INT) if x.dtype == BOOL else x for name, x in values.items()}
 
@@ -119,11 +129,17 @@ def _target(model: Model, assignments: Sequence[Assignment]) -> Target:
     return Target(model, unconstrained, recentrable)
 
 
-def plan_for(model: Model, step: Any, chains: int, temperatures: Any = None) -> Plan:
+def plan_for(
+    model: Model,
+    step: Any,
+    chains: int,
+    temperatures: Any = None,
+    target_accept: float | None = None,
+) -> Plan:
     """Return a plan. The default one is kept with the model until the model changes."""
     width = lane_width(chains)
-    if step is not None:
-        return Plan(model, assign(model, step), width)
+    if step is not None or target_accept is not None:
+        return Plan(model, aimed_at(target_accept, assign(model, step)), width)
     if (Plan, width) not in model.compiled:
         model.compiled[Plan, width] = Plan(model, assign(model, None), width)
     return model.compiled[Plan, width]

@@ -80,7 +80,6 @@ def sample(
         serving(run.machine, cores, executor, cores_given),
     ):
         run.start(initvals)
-        run.on_progress = bar.advance
         bar.phase("Warming up", tune)
         tune, sweeps = warm_up(run, tune)
         run[plan.tuning], run[plan.recording], run[plan.sweeps] = False, True, sweeps * thin

@@ -51,15 +51,19 @@ def transition(
     sweeps: Any,
     tuning: Node,
     nans: NanLog,
+    made: Any = 0,
+    tallies: Sequence[Any] = (),
 ) -> tuple[Point, list[Node]]:
-    """Apply every step in order, `sweeps` times. Return each step's acceptance rate too."""
+    """Apply every step in order, `sweeps` times. Return each step's summed acceptance rates too.
+
+    An iteration that was paused after `made` sweeps, with these `tallies`, goes on exactly.
+    """
 
     def sweep(index: Node, point: Point, totals: list[Node]) -> tuple[Point, list[Node]]:
-        own = noise.fork(index)
+        own = noise.fork(made + index)
         for number, proposal in enumerate(proposals):
             point, accepted = _step(proposal, point, own, tuning, nans)
             totals[number] += accepted
         return point, totals
 
-    point, totals = point.repeat(sweeps, [0.0] * len(proposals), sweep)
-    return point, [total / sweeps for total in totals]
+    return point.repeat(sweeps, tallies or [0.0] * len(proposals), sweep)

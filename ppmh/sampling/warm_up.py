@@ -1,18 +1,18 @@
 """Burn-in and adaptation. When it ends, the transition is fixed."""
 
 import functools
+import math
 import threading
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from ppmh.graph import Array
+from ppmh.graph import Array, Node
 from ppmh.proposals.base import Window, interleave
 from ppmh.proposals.mixing import sweeps_per_draw
-from ppmh.sampling.chains import Chains
+from ppmh.sampling.chains import Chains, Table
 
 _blas_lock = threading.Lock()
 
@@ -31,34 +31,95 @@ def _adapting() -> Iterator[None]:
         yield
 
 
-def warm_up(chains: Chains, tune: int | None) -> tuple[int, int]:
-    """Run `tune` iterations, or as many as the proposals ask for.
+class WarmUp:
+    """The warm-up of started chains, which can be advanced by any number of iterations.
 
-    Return that number, and the transitions to make per draw.
+    It lasts `tune` iterations, or as many as the proposals ask for. Once it is `finished`,
+    `sweeps` is the number of transitions to make per draw. Every window also records the nodes
+    in `keep`, and `on_window` sees it when it is full, before the proposals do.
     """
-    plan, done = chains.plan, 0
-    chains.remaining = tune
-    if tune == 0:
-        return 0, 1
-    schedule = interleave({f"{n}/": each.warm_up(chains) for n, each in enumerate(plan.proposals)})
-    with _adapting():
-        wanted = next(schedule, None)
-    recent: deque[Array] = deque(maxlen=1)
-    while wanted is not None and chains.remaining != 0:
-        length = min(wanted, chains.remaining or wanted)
-        arrays = {node: chains.empty(node, length) for node in plan.watched.values()}
-        chains.advance(range(length), arrays)
-        done += length
-        chains.remaining = None if tune is None else tune - done
-        window: Window = {name: arrays[node] for name, node in plan.watched.items()}
-        if plan.paced and length >= 20:
-            recent.append(window["pace/position"])
-        with _adapting():
+
+    def __init__(self, chains: Chains, tune: int | None, keep: Sequence[Node] = ()) -> None:
+        self.chains, self.tune, self.keep = chains, tune, keep
+        self.finished, self.sweeps = False, 1
+        self.window = chains.table(keep, 0)
+        self.on_window: Callable[[], None] = lambda: None
+        self.earlier = 0  # iterations before this window
+        self._kept: list[dict[Node, Array]] = []
+        self._schedule: Generator[int, Window, None] | None = None
+        self._wanted: int | None = None
+        self._recent: Array | None = None
+
+    @property
+    def done(self) -> int:
+        return self.earlier + self.window.filled
+
+    def advance(self, iterations: int | None = None) -> None:
+        """Run that many iterations, or all the rest. It runs fewer if warm-up ends first."""
+        stop = math.inf if iterations is None else self.done + iterations
+        while not self.finished:
+            window = self.window
+            self.chains.fill(window, int(min(window.length, stop - self.earlier)))
+            if window.filled < window.length:
+                return
+            self.on_window()
+            self.adapt()
+
+    def adapt(self) -> None:
+        """Show the full window to the proposals, and open the next one."""
+        chains, plan, full = self.chains, self.chains.plan, self.window
+        chains.at_rest = False
+        earlier = self.earlier + full.length
+        chains.remaining = None if self.tune is None else self.tune - earlier
+        if self.tune != 0:
+            with _adapting():
+                self._ask(full)
+        if chains.remaining == 0 and self._schedule:
+            self._schedule.close()
+            self._wanted = None
+        if self._wanted is None:
+            window = chains.table(self.keep, chains.remaining or 0)
+        else:
+            length = min(self._wanted, chains.remaining or self._wanted)
+            window = chains.table([*self.keep, *plan.watched.values()], length)
+        if self.keep:
+            self._kept.append({node: full.records[node] for node in self.keep})
+        self.window, self.earlier = window, earlier
+        if window.length == 0:
+            self._finish()
+        chains.at_rest = True
+
+    def _ask(self, full: Table) -> None:
+        plan = self.chains.plan
+        if self._schedule is None:
+            warm_ups = {f"{n}/": each.warm_up(self.chains) for n, each in enumerate(plan.proposals)}
+            self._schedule = interleave(warm_ups)
+            self._wanted = next(self._schedule, None)
+        elif self._wanted is not None:
+            window = {name: full.records[node] for name, node in plan.watched.items()}
+            if plan.paced and full.length >= 20:
+                self._recent = window["pace/position"]
             try:
-                wanted = schedule.send(window)
+                self._wanted = self._schedule.send(window)
             except StopIteration:
-                wanted = None
-    schedule.close()
-    chains.advance(range(chains.remaining or 0), {})
-    with _adapting():
-        return tune or done, sweeps_per_draw(recent[0], plan.target) if recent else 1
+                self._wanted = None
+
+    def _finish(self) -> None:
+        if self._recent is not None:
+            with _adapting():
+                self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.target)
+        self.chains[self.chains.plan.tuning] = False
+        self.finished, self._recent = True, None
+
+    def kept(self) -> Table:
+        """Return the records of `keep` from every iteration so far."""
+        last = {node: self.window.records[node][:, : self.window.filled] for node in self.keep}
+        records = {x: np.concatenate([each[x] for each in (*self._kept, last)], 1) for x in last}
+        return Table(records, self.done, self.done)
+
+
+def warm_up(chains: Chains, tune: int | None) -> tuple[int, int]:
+    """Run a whole warm-up. Return its length, and the transitions to make per draw."""
+    whole = WarmUp(chains, tune)
+    whole.advance()
+    return whole.done, whole.sweeps

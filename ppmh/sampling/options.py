@@ -1,0 +1,144 @@
+"""The options of `sample`: their checks, and what to use in place of those only PyMC has."""
+
+import dataclasses
+import difflib
+import numbers
+import operator
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppmh.model import Model
+from ppmh.proposals.hamiltonian import Hamiltonian
+from ppmh.sampling.step import Assignment
+
+_OWN_SAMPLER = "ppmh is the sampler. Choose its moves with `step=pm.MetropolisHastings(...)`."
+_OWN_START = "ppmh scatters the starts and tunes itself. Set `initvals` and `tune`."
+_OWN_COMPILER = "ppmh has its own compiler, with no settings. Leave the option out."
+_NO_TREES = "ppmh tunes the length of its paths. Raise `target_accept` for smaller steps."
+# Each with PyMC's default, which asks for nothing and is accepted.
+_PYMC_ONLY: dict[str, tuple[Any, str]] = {
+    "nuts_sampler": (None, _OWN_SAMPLER),
+    "nuts_sampler_kwargs": (None, _OWN_SAMPLER),
+    "init": ("auto", _OWN_START),
+    "n_init": (200_000, _OWN_START),
+    "jitter_max_retries": (10, _OWN_START),
+    "start": (None, "Use `initvals`."),
+    "trace": (None, "Use `checkpoint=path` to keep draws on disk, or `var_names` to keep fewer."),
+    "callback": (None, "Use `target_ess` to stop when done, or watch a `checkpoint` as it grows."),
+    "keep_warning_stat": (False, "Warnings come at the end of a run, as pm.ConvergenceWarning."),
+    "return_inferencedata": (True, 'There is no MultiTrace. Use `idata.posterior["x"].values`.'),
+    "progressbar_theme": (None, "The bar has one theme. Use `progressbar=False` to hide it."),
+    "mp_ctx": (None, "Chains run on threads. To choose a black box's processes, use `executor`."),
+    "blas_cores": ("auto", "Use `cores`, which limits BLAS threads too."),
+    "backend": (None, _OWN_COMPILER),
+    "compile_kwargs": (None, _OWN_COMPILER),
+    "max_treedepth": (None, _NO_TREES),
+    "nuts": (None, "Pass `target_accept=` to `sample`; there are no other such settings."),
+}
+
+
+def refuse_others(others: Mapping[str, Any], known: Collection[str]) -> None:
+    """Raise for any option that would otherwise be ignored."""
+    for name, value in others.items():
+        if name not in _PYMC_ONLY:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean `{close[0]}`?" if close else f"It has: {', '.join(known)}."
+            raise TypeError(f"`sample` has no option `{name}`. {fix}")
+        default, fix = _PYMC_ONLY[name]
+        if type(value) is not type(default) or value != default:
+            raise TypeError(f"ppmh does not support `{name}={value!r:.60}`. {fix}")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return an option as an int; raise unless it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"`{name}` is {value!r}. It must be an integer of at least {least}.")
+    if value < least:
+        raise ValueError(f"`{name}` is {value}. It must be at least {least}.")
+    return operator.index(value)
+
+
+def number_between(name: str, value: Any, low: float, high: float) -> float:
+    """Return an option as a float; raise unless it lies strictly between the limits."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` is {value!r}. It must be a number.")
+    if not low < float(value) < high:
+        raise ValueError(f"`{name}` is {value}. It must lie strictly between {low} and {high}.")
+    return float(value)
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process is allowed."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def seed_entropy(random_seed: Any) -> list[int]:
+    """Return the root of a run's randomness, from None, integers or a NumPy generator."""
+    try:
+        rng = np.random.default_rng(random_seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"`random_seed` is {random_seed!r:.80}. It must be a non-negative integer, a list "
+            "of them, a NumPy generator or None."
+        ) from None
+    return rng.integers(2**63, size=2).tolist()
+
+
+def recorded_names(model: Model, var_names: Any) -> list[str]:
+    """Return the variables that the result stores, in the model's order."""
+    names = [str(node.name) for node in (*model.free_RVs, *model.deterministics)]
+    if var_names is None:
+        return names
+    listed = [var_names] if isinstance(var_names, str) or hasattr(var_names, "op") else var_names
+    wanted = {str(getattr(each, "name", each)) for each in listed}
+    if not wanted or not wanted <= set(names):
+        raise ValueError(
+            f"`var_names` has {sorted(wanted - set(names)) or 'no names'}. Choose among the "
+            f"unknowns and deterministics: {names!r:.400}."
+        )
+    return [name for name in names if name in wanted]
+
+
+def likelihood_names(model: Model, idata_kwargs: Any, recorded: Collection[str]) -> list[str]:
+    """Return the observed variables whose pointwise log-likelihood the result should have."""
+    others = dict(idata_kwargs or {})
+    wanted = others.pop("log_likelihood", False)
+    if others:
+        raise TypeError(
+            f"`idata_kwargs` takes only 'log_likelihood', not {list(others)}. Give `coords` and "
+            "`dims` to the model and its variables, and record other values with pm.Deterministic."
+        )
+    if not wanted:
+        return []
+    observed = [str(node.name) for node in model.observed_RVs]
+    names = observed if wanted is True else [wanted] if isinstance(wanted, str) else list(wanted)
+    if not names or not set(names) <= set(observed):
+        raise ValueError(
+            f"The log-likelihood is asked of {names}, but the observed variables are {observed}."
+        )
+    if missing := {str(node.name) for node in model.free_RVs} - set(recorded):
+        raise ValueError(
+            f"The log-likelihood needs draws of {sorted(missing)}: add to `var_names`."
+        )
+    return names
+
+
+def aimed_at(target_accept: float | None, steps: Sequence[Assignment]) -> Sequence[Assignment]:
+    """Return the steps with this acceptance rate as the aim of the default Hamiltonian."""
+    if target_accept is None:
+        return steps
+    tunable = [each.is_default and type(each.proposal) is Hamiltonian for each in steps]
+    if not any(tunable):
+        raise ValueError(
+            "`target_accept` tunes the default Hamiltonian proposal, which no variable of this "
+            "run uses. Leave it out, or give it to pm.proposals.Hamiltonian."
+        )
+    return [
+        dataclasses.replace(each, proposal=Hamiltonian(target_accept)) if is_tunable else each
+        for each, is_tunable in zip(steps, tunable, strict=True)
+    ]
