@@ -109,7 +109,7 @@ class HamiltonianWarmUp:
         trapped = settled & (log_masses < log_masses.max() - _NO_MASS - 2 * self.size)
         if self.target.boxes or not trapped.any() or not settled[log_masses.argmax()]:
             return False
-        donors = np.flatnonzero(log_masses > log_masses.max() - 4 * self.noise - 3)
+        donors = np.flatnonzero(log_masses >= log_masses.max() - 4 * self.noise - 3)
         sources = np.arange(len(trapped))
         sources[trapped] = self.tuner.rng.choice(donors, trapped.sum())
         for node in (*self.target.coordinates, self.proposal.metric.own):
