@@ -1,6 +1,7 @@
 """26 successes in 40 trials under a Beta(1, 10) prior. The posterior is Beta(27, 24)."""
 
 import arviz as az
+import matplotlib.pyplot as plt
 
 import ppmh as pm
 
@@ -11,3 +12,6 @@ with pm.Model():
     result = pm.sample(5000, tune=500, thin=10, step=step, random_seed=1)
 
 print(az.summary(result))
+
+pm.plots.overview(result, density=pm.Beta.dist(27, 24))
+plt.savefig("beta_binomial.png")
