@@ -23,10 +23,13 @@ from ppmh.compiler.statements import (
 from ppmh.graph import INT, Array, Node, Shape, toposort
 from ppmh.graph.control import Body
 from ppmh.graph.elementwise import Elementwise
+from ppmh.graph.linalg import triangle
+from ppmh.graph.recurrences import Recurrence
 from ppmh.graph.reductions import Reduction
 from ppmh.graph.views import RESHAPE, View, slice_key
 
 ROUTINES = ("cholesky", "solve_lower", "cumsum")
+_SMALLEST_TILED_PRODUCT = 8
 
 
 def fresh(shape: Shape, dtype: np.dtype, varying: bool, pinned: bool = False) -> Tensor:
@@ -124,16 +127,21 @@ class Lowering:
             self._map(op.name, sources, out)
         elif isinstance(op, Reduction):
             self._reduce(op, node.attr, sources[0], out)
+        elif isinstance(op, Recurrence):
+            self._routine("recurrence", op.step, sources, out)
         elif op.name in ROUTINES:
-            operands = [self.copied(x) if x.buffer.literal is not None else x for x in sources]
-            for tensor in (*operands, out):
-                tensor.buffer.pinned = True
-            self.statements.append(Routine(operands, [out], op.name, node.attr))
+            self._routine(op.name, node.attr, sources, out)
         elif (rule := getattr(self, f"_{op.name}", None)) is not None:
             rule(node, sources, out)
         else:
             raise TypeError(f"Cannot compile {node!r}: `{op.name}` has no value here.")
         return out
+
+    def _routine(self, name: str, attr: Any, sources: list[Tensor], out: Tensor) -> None:
+        operands = [self.copied(x) if x.buffer.literal is not None else x for x in sources]
+        for tensor in (*operands, out):
+            tensor.buffer.pinned = True
+        self.statements.append(Routine(operands, [out], name, attr))
 
     def _view(self, node: Node, op: View, source: Tensor) -> Tensor:
         if op is not RESHAPE:
@@ -181,8 +189,12 @@ class Lowering:
         self._assign(values.shape, None, [_read(values, ndim)], write, "add")
 
     def _matmul(self, node: Node, sources: list[Tensor], out: Tensor) -> None:
+        inner = sources[0].shape[-1]
+        if min(inner, *node.shape[-2:]) >= _SMALLEST_TILED_PRODUCT:
+            self._routine("matmul", (inner, *map(triangle, node.inputs)), sources, out)
+            return
         a, b, c = (x.spread(node.ndim) for x in (*sources, out))
-        shape = [*node.shape[:-1], sources[0].shape[-1], node.shape[-1]]  # row, inner, column
+        shape = [*node.shape[:-1], inner, node.shape[-1]]  # row, inner, column
         reads = [
             Access(sources[0].buffer, sources[0].offset, (*a, 0)),
             Access(sources[1].buffer, sources[1].offset, (*b[:-2], 0, *b[-2:])),

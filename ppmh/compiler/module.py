@@ -1,7 +1,6 @@
 """Builds a program's LLVM module and turns it into machine code."""
 
 import ctypes
-import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from ppmh.compiler.frame import KERNEL_TYPE, Frame, Memory
+from ppmh.compiler.host import host
 from ppmh.compiler.loops import LoopEmitter, for_each
 from ppmh.compiler.routines import emit_routine, emit_transfer
 from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Routine, Stage, Transfer
@@ -23,18 +23,6 @@ _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3, *[ctypes.c_int
 _CALLBACK_POINTER = ir.FunctionType(ir.VoidType(), [LONG]).as_pointer()
 _ENTRY_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, _CALLBACK_POINTER] + [LONG] * 6)
 _LLVM_LOCK = threading.Lock()
-
-
-@functools.cache
-def _host() -> tuple[str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
-def native_lanes() -> int:
-    """Return how many doubles a vector should hold on this processor."""
-    return 8 if "+avx512f" in _host()[1] else 4
 
 
 def _emit_kernel(module: ir.Module, kernel: Kernel, width: int) -> ir.Function:
@@ -121,7 +109,7 @@ class MachineCode:
     """The compiled entries of a program. The code is freed with this object."""
 
     def __init__(self, entries: Sequence[Sequence[Stage]], width: int, workspace_size: int) -> None:
-        cpu, features = _host()
+        cpu, features = host()
         module = ir.Module()
         for number, stages in enumerate(entries):
             _emit_entry(module, f"entry{number}", stages, width, workspace_size)

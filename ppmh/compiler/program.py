@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ppmh.compiler.host import native_lanes
 from ppmh.compiler.lower import Lowering, fresh
 from ppmh.compiler.memory import ALIGNMENT, aligned_bytes, place
-from ppmh.compiler.module import MachineCode, native_lanes
+from ppmh.compiler.module import MachineCode
 from ppmh.compiler.schedule import schedule
 from ppmh.compiler.statements import Buffer, Tensor, Transfer
 from ppmh.graph import BOOL, FLOAT, INT, Array, Node, toposort
 from ppmh.graph.control import CALL, LOOP
+from ppmh.graph.linalg import MATMUL, triangle
 
 _PROGRAMS_KEPT = 32
 _compiled: OrderedDict[Hashable, tuple[MachineCode, int]] = OrderedDict()
@@ -114,6 +116,8 @@ class Program:
                 return tensor.strides, tensor.buffer.literal, tensor.buffer.signed
             if node.op is LOOP:
                 return numbered([node.attr.index, *node.attr.carried, *node.attr.results])
+            if node.op is MATMUL:
+                return tuple(map(triangle, node.inputs))
             return None if node.op is CALL or not node.inputs else node.attr
 
         rows = tuple((x.op, numbered(x.inputs), x.shape, x.dtype, detail(x)) for x in nodes)

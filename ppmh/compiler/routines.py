@@ -1,4 +1,4 @@
-"""Emits what no loop nest expresses: factorisations, solves, running sums and transfers."""
+"""Emits what no loop nest expresses: matrix algebra, recurrences and transfers."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppmh.compiler.frame import Frame, Memory
+from ppmh.compiler.host import native_lanes
 from ppmh.compiler.statements import Routine, Tensor, Transfer
 from ppmh.compiler.values import (
     BYTE,
@@ -101,8 +102,49 @@ def _solve_lower(shape: tuple[int, ...], transposed: bool, a: _Slab, b: _Slab, o
         solve(list(range(columns - rest, columns)))
 
 
+def _recurrence(shape: tuple[int, ...], step: Callable[..., Value], *slabs: _Slab) -> None:
+    *inputs, out = slabs
+    last = _totals(out, 1)
+    last[0] = out.memory.constant(0.0)
+    with counting(out.memory.builder, 0, shape[0]) as t:
+        out[t] = last[0] = step(last[0], *(series[t] for series in inputs))
+
+
+def _matmul(shape: tuple[int, ...], attr: Any, a: _Slab, b: _Slab, out: _Slab) -> None:
+    """Multiply tile by tile, skipping the zeros of triangular factors."""
+    builder, (inner, a_triangle, b_triangle) = out.memory.builder, attr
+    height, width = 4, 4 if native_lanes() == 8 else 3  # the totals must fit in registers
+    total = _totals(out, height * width)
+    cells = [(row, column) for row in range(height) for column in range(width)]
+
+    def at_most(x: Value, limit: Any) -> Value:
+        return (x < limit).choose(x, limit)
+
+    with (
+        counting(builder, 0, -(-shape[1] // width)) as across,
+        counting(builder, 0, -(-shape[0] // height)) as down,
+    ):
+        # The last tiles step back, and write some values again.
+        i, j = at_most(down * height, shape[0] - height), at_most(across * width, shape[1] - width)
+        start, stop = i if a_triangle == "upper" else i.like(0), i.like(inner)
+        start = (start < j).choose(j, start) if b_triangle == "lower" else start
+        stop = at_most(stop, i + height) if a_triangle == "lower" else stop
+        stop = at_most(stop, j + width) if b_triangle == "upper" else stop
+        for cell in range(len(cells)):
+            total[cell] = out.memory.constant(0)
+        with counting(builder, start, stop) as k:
+            left = [a[i + row, k] for row in range(height)]
+            right = [b[k, j + column] for column in range(width)]
+            for cell, (row, column) in enumerate(cells):
+                total[cell] += left[row] * right[column]
+        for cell, (row, column) in enumerate(cells):
+            out[i + row, j + column] = total[cell]
+
+
 _ROUTINES: dict[str, tuple[Callable[..., None], int]] = {  # and the number of axes it works on
     "cumsum": (_cumsum, 1),
+    "recurrence": (_recurrence, 1),
+    "matmul": (_matmul, 2),
     "cholesky": (_cholesky, 2),
     "solve_lower": (_solve_lower, 2),
 }

@@ -153,6 +153,14 @@ class Distribution:
         """Return (a, b) if the unconstrained coordinate is a + b times a standard variable."""
         return None
 
+    def location_factor(self) -> tuple[Node, Node, bool] | None:
+        """Return (a, B, whether B is lower or upper triangular) if vectors are a + B z."""
+        return None
+
+    def markov_steps(self) -> tuple[Node, Node, Node] | None:
+        """Return (a, b, c) if x[t] = a[t] x[t-1] + b[t] + c[t] z[t] along the last axis."""
+        return None
+
     # Parameters and shapes
 
     def set_parameters(self, **values: Any) -> None:

@@ -108,6 +108,14 @@ class _Elliptical(Distribution):
     def typical(self) -> Node:
         return self.mu + np.zeros(self.event_shape)
 
+    def location_factor(self) -> tuple[Node, Node, bool] | None:
+        if self.matrix.ndim > 2:
+            return None
+        if self.form == "tau":
+            identity = np.eye(len(self.matrix))
+            return self.mu, solve_triangular(self.factor, identity, transposed=True), False
+        return self.mu, m.tril(self.matrix) if self.form == "chol" else self.factor, True
+
 
 class MvNormal(_Elliptical):
     """Normal vectors with mean `mu`, and covariance `cov`, precision `tau` or factor `chol`."""

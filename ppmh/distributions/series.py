@@ -36,6 +36,23 @@ def _check_continuous(family: str, *parts: Distribution) -> None:
         raise ValueError(f"{family} needs continuous distributions. Use pm.math.cumsum for counts.")
 
 
+def _first_order(
+    length: int, start: Distribution, move: Distribution, weight: Any, drift: Any = 0.0
+) -> tuple[Node, Node, Node] | None:
+    """Return `markov_steps`, given distributions whose last batch axis is time."""
+    first, later = start.location_scale(), move.location_scale()
+    if first is None or later is None or start.event_shape:
+        return None
+    if any(getattr(part.support, "lower", None) is not None for part in (start, move)):
+        return None  # their location and scale describe a logarithm
+    begins = np.arange(length) == 0
+    return (
+        m.where(begins, 0.0, weight),
+        m.where(begins, first[0], later[0] + drift),
+        m.where(begins, first[1], later[1]),
+    )
+
+
 class RandomWalk(Sized):
     """A draw from `init_dist`, then running sums with `steps` draws from `innovation_dist`."""
 
@@ -80,6 +97,10 @@ class RandomWalk(Sized):
             _over_time(self.init_dist).typical()
             + times * _over_time(self.innovation_dist).typical()
         )
+
+    def markov_steps(self) -> tuple[Node, Node, Node] | None:
+        start, move = _over_time(self.init_dist), _over_time(self.innovation_dist)
+        return _first_order(self.lengths[0], start, move, 1.0)
 
 
 class GaussianRandomWalk(RandomWalk):
@@ -187,3 +208,11 @@ class AR(Sized):
         start = self.init_dist.typical()
         start = m.broadcast_to(start, (*start.shape[:-1], self.order))
         return start[..., np.minimum(np.arange(self.lengths[0]), self.order - 1)]
+
+    def markov_steps(self) -> tuple[Node, Node, Node] | None:
+        if self.order > 1:
+            return None
+        drift = self.rho[..., :1] if self.constant else 0.0
+        return _first_order(
+            self.lengths[0], self.init_dist, self._noise(), self.rho[..., -1:], drift
+        )

@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import FLOAT, INT, Shape
-from ppmh.graph.elementwise import cast, where
+from ppmh.graph.elementwise import cast, multiply, where
 from ppmh.graph.node import Node, Op, as_node, numpy_name
-from ppmh.graph.views import common_shape, matrix_transpose, moveaxis, ravel, reshape
+from ppmh.graph.views import (
+    BROADCAST,
+    RESHAPE,
+    TRANSPOSE,
+    common_shape,
+    matrix_transpose,
+    moveaxis,
+    ravel,
+    reshape,
+)
 
 
 def _check_square(x: Node, purpose: str) -> None:
@@ -166,3 +175,21 @@ def diag(x: Any) -> Node:
     """Return a matrix's diagonal, or the diagonal matrix of a vector."""
     x = as_node(x)
     return where(np.eye(len(x), dtype=bool), x, 0) if x.ndim == 1 else diagonal(x)
+
+
+def triangle(x: Node, depth: int = 6) -> str | None:
+    """Return "lower" or "upper" if the way that x is made shows it to be triangular."""
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or not depth:
+        return None
+    if x.op is CHOLESKY:
+        return "lower"
+    if x.is_constant:
+        return None if x.ndim > 2 or np.triu(x.attr, 1).any() else "lower"
+    if x.op is where and x.inputs[2] is as_node(0.0):
+        return triangle(x.inputs[0], depth - 1) if x.inputs[0].shape == x.shape else None
+    sources = [source for source in x.inputs if source.shape[-2:] == x.shape[-2:]]
+    if x.op is TRANSPOSE and x.attr[-2:] == (x.ndim - 1, x.ndim - 2):
+        return {"lower": "upper", "upper": "lower"}.get(triangle(sources[0], depth - 1) or "")
+    if x.op in (RESHAPE, BROADCAST, multiply):
+        return next(filter(None, (triangle(source, depth - 1) for source in sources)), None)
+    return None

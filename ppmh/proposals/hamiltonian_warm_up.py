@@ -121,12 +121,12 @@ class HamiltonianWarmUp:
         """Take short paths, refitting often, until no chain's log-density is still rising."""
         tuner, proposal, dense = self.tuner, self.proposal, self.proposal.metric.dense
         length = self._length(max(48, 4 * min(self.size, 100)), 12, 60)
-        levels, calm = np.full(tuner.chains, -np.inf), np.zeros(tuner.chains, int)
+        best, calm = np.full(tuner.chains, -np.inf), np.zeros(tuner.chains, int)
         self._set_path(0.5, 0.9, 0.1)
         tuner[proposal.lenient] = True
         for number in range(_MOST_APPROACH_WINDOWS):
             window = yield length
-            before, levels = levels, self._rank_chains(window)
+            levels = self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
             volumes = self._refit(window, length // 4, dense or number >= 2)
             if number < 2 or self.apart.any():
@@ -137,10 +137,12 @@ class HamiltonianWarmUp:
             steps = min(2 + number // 2, 16, math.ceil(1.0 / step))
             self._set_path(step, 0.9 * steps * step, 0.1)
             tuner[proposal.log_multiplier] = np.where(rates < 0.2, np.minimum(offsets, 0), 0.0)
-            steady = (levels - before < 2 * self.noise + 2) & (rates > 0.2)
+            steady = (levels - best < 2 * self.noise + 2) & (rates > 0.2)
+            best = np.maximum(best, levels)
             calm = np.where(steady, calm + 1, 0)
             if self.apart.any() and self._leave_traps(levels + volumes, calm >= 4):
                 calm[:] = 0
+                best[:] = best.max()
             done = calm.min() >= (6 if self.apart.any() else 1) and number >= 2
             if done or (tuner.remaining is not None and tuner.remaining <= reserve):
                 break

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppmh.graph import Array, Node, as_node, gradient
+from ppmh.graph import Array, Node
 from ppmh.model.recentring import Recentring
 from ppmh.proposals.base import Block, Tuner
 
@@ -11,16 +11,14 @@ _MOST_SEPARATE_PROBES = 4
 
 
 def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
-    """For each map: its parts, the unconstrained value, and the data's slope in that value."""
-    target, probes = block.target, {}
+    """For each map: its effect, the data's slope in that, and its parts."""
     by_unknown = dict(zip(block.unknowns, gradients, strict=True))
-    for each in target.recentrings:
-        if (unknown := each.unknown) in by_unknown:
-            own = [t.elements.sum() for t in target.terms if t.name == unknown.name]
-            (prior_slope,) = gradient(sum(own, as_node(0.0)), [unknown.coordinate])
-            slope = (by_unknown[unknown] - prior_slope) / each.spread
-            probes[each] = [*each.parts, unknown.free, slope]
-    return probes
+    rewritten = block.target.rewritten
+    return {
+        each: [rewritten(each.effect), each.slope(by_unknown[each.unknown]), *each.parts]
+        for each in block.target.recentrings
+        if each.unknown in by_unknown
+    }
 
 
 def _measure(tuner: Tuner, probes: Probes) -> dict[Recentring, list[Array]]:
@@ -30,7 +28,7 @@ def _measure(tuner: Tuner, probes: Probes) -> dict[Recentring, list[Array]]:
         return value.reshape(len(value), *[1] * (1 + ndim - value.ndim), *value.shape[1:])
 
     return {
-        each: [aligned(next(values), each.plain.ndim) for _ in group]
+        each: [aligned(next(values), each.effect.ndim) for _ in group]
         for each, group in probes.items()
     }
 
@@ -60,17 +58,14 @@ def recentre(tuner: Tuner, probes: Probes, chains: Array | slice) -> None:
         for node, value in coordinates.items():
             tuner[node] = value
         for each in group:
-            *_, shift, factor, x, slope = here[each]
-            *_, other_x, other_slope = nearby[each]
-            curvature = (slope - other_slope) / (other_x - x) / factor**2
+            (effect, slope, *_), (other_effect, other_slope, *_) = here[each], nearby[each]
+            curvature = (slope - other_slope) / (other_effect - effect)
             precision = np.maximum(_middle(curvature[chains], tuner[each.precision]), 0.0)
-            pull = slope / factor + precision * (shift + factor * x)
+            pull = slope + precision * effect
             pull = _middle(pull[chains], tuner[each.pull])
             fits[each] = precision, np.where(precision > 0, pull, 0.0)
     for each, (precision, pull) in fits.items():
-        *parts, x, _ = here[each]
-        mean, spread = each.moments(parts, precision, pull)
-        coordinate = (x - mean) / spread
+        coordinate = np.asarray(each.standardised(here[each][2:], precision, pull))
         if np.isfinite(coordinate).all():
             tuner[each.precision], tuner[each.pull] = precision, pull
             tuner[each.unknown.coordinate] = coordinate

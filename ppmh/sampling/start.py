@@ -45,8 +45,9 @@ class Start:
             value = m.where(self.is_given[unknown], exact, self._guess(unknown, noise))
             placed[plain.get(unknown, unknown.coordinate)] = here(value)
         for each in self.target.recentrings:
-            mean, spread = each.moments([*map(here, each.plain_parts)], each.precision, each.pull)
-            placed[each.unknown.coordinate] = (placed[each.plain] - mean) / spread
+            standard = each.standardised([*map(here, each.plain_parts)], 0.0, 0.0)
+            near = m.where(self.is_given[each.unknown], standard, m.clip(standard, -2.0, 2.0))
+            placed[each.unknown.coordinate] = near
         return {x: m.where(self.pending, placed[x], x) for x in self.target.coordinates}
 
     def _guess(self, unknown: Unknown, noise: Noise) -> Node:

@@ -1,0 +1,124 @@
+"""Finds, from the graph, the variables that have a funnel and the map that undoes each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from ppmh.graph import Node, as_node, toposort
+from ppmh.graph import elementwise as ew
+from ppmh.graph.control import CALL
+from ppmh.graph.indexing import GATHER
+from ppmh.graph.linalg import MATMUL
+from ppmh.graph.reductions import CUMSUM
+from ppmh.graph.views import RESHAPE, TRANSPOSE, View
+from ppmh.model.recentring.base import Recentring
+from ppmh.model.recentring.correlated import CentredVectors, MultipliedVectors
+from ppmh.model.recentring.independent import Independent
+from ppmh.model.recentring.markov import Series
+
+if TYPE_CHECKING:
+    from ppmh.model.target import Target, Unknown
+
+_MOST_MATRIX_WORK = 10**9  # products per evaluation; beyond it a map costs more than it saves
+
+
+class _Finder:
+    """Variables are mapped in order. A map may use no variable that is still `waiting`."""
+
+    def __init__(self, target: Target, unknowns: list[Unknown]) -> None:
+        self.target = target
+        self.users: dict[Node, list[Node]] = defaultdict(list)
+        self.priors = {term.name: term.elements for term in target.terms if term.role == "prior"}
+        for node in toposort(term.elements for term in target.terms):
+            for source in node.inputs:
+                self.users[source].append(node)
+        self.waiting = {u.coordinate for u in unknowns if _may_have_funnel(u)}
+
+    def _usable(self, *nodes: Node) -> bool:
+        return not any(node in self.waiting or node.op is CALL for node in toposort(nodes))
+
+    def _only_user(self, node: Node) -> Node | None:
+        return self.users[node][0] if len(self.users[node]) == 1 else None
+
+    def _affine_effect(self, x: Node) -> tuple[Node, Node, Node | None]:
+        """Follow x through its only uses, as long as they shift or scale it element by element.
+
+        Return the shift, the factor, and the next use if the elements are still in place.
+        """
+        shift, factor, node, in_place = as_node(0.0), as_node(1.0), x, True
+        while (user := self._only_user(node)) is not None:
+            if isinstance(user.op, View) or user.op is GATHER:
+                in_place = False  # from here only a scalar still matches the elements
+            elif user.op is ew.add or user.op is ew.multiply:
+                other = user.inputs[user.inputs[0] is node]
+                in_place &= user.shape == x.shape
+                if not (in_place or not other.shape) or not self._usable(other):
+                    break
+                if user.op is ew.multiply:
+                    factor *= other
+                if user.op is ew.add or shift is not as_node(0.0):
+                    shift = user.op(shift, other)
+            else:
+                break
+            node = user
+        return shift, factor, user if in_place else None
+
+    def _multiplied(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
+        """Recognise `matrix @ x` for standard x and an unknown matrix."""
+        if not (loc.is_constant and scale.is_constant and not scale.shape) or loc.attr.any():
+            return None
+        views, node = [], unknown.coordinate
+        while (user := self._only_user(node)) is not None and user.op in (RESHAPE, TRANSPOSE):
+            views.append(node := user)
+        if user is None or user.op is not MATMUL or user.ndim != 2:
+            return None
+        matrix = user.inputs[user.inputs[0] is node]
+        work = user.size * user.inputs[0].shape[1] ** 2
+        if matrix.is_constant or not self._usable(matrix) or work > _MOST_MATRIX_WORK:
+            return None
+        return MultipliedVectors(self.target, unknown, float(scale), views, user)
+
+    def _scalar_family(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
+        x = unknown.coordinate
+        if unknown.value is x:
+            own = set(toposort([self.priors[unknown.name]], {x, *unknown.dist.nodes()}))
+            self.users[x] = [user for user in self.users[x] if user not in own]
+        shift, factor, following = self._affine_effect(x)
+        if scale.is_constant and factor.is_constant:
+            return self._multiplied(unknown, loc, scale)
+        if following is not None and following.op is CUMSUM:
+            parts = [1.0, shift + factor * loc, factor * scale, loc, scale]
+            return Series(self.target, unknown, parts, following)
+        return Independent(self.target, unknown, shift, factor)
+
+    def map_for(self, unknown: Unknown) -> Recentring | None:
+        dist, x = unknown.dist, unknown.coordinate
+        found = None
+        if x not in self.waiting or not self._usable(*dist.nodes()):
+            pass
+        elif (scalar := dist.location_scale()) is not None:
+            found = self._scalar_family(unknown, *scalar)
+        elif (series := dist.markov_steps()) is not None:
+            found = Series(self.target, unknown, [*series, 0.0, 1.0], x)
+        elif (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
+            found = CentredVectors(self.target, unknown, *vector)
+        self.waiting.discard(x)
+        return found
+
+
+def _may_have_funnel(unknown: Unknown) -> bool:
+    dist = unknown.dist
+    if unknown.variable.has_own_transform or not unknown.coordinate.size:
+        return False
+    if (prior := dist.location_scale()) is not None:
+        return bool(unknown.coordinate.shape) or not prior[1].is_constant
+    if (vector := dist.location_factor()) is not None:
+        return not vector[1].is_constant
+    return dist.markov_steps() is not None
+
+
+def find_recentrings(target: Target, unknowns: list[Unknown]) -> list[Recentring]:
+    """Return a map for each of these variables whose effect has an unknown scale."""
+    finder = _Finder(target, unknowns)
+    return [found for unknown in unknowns if (found := finder.map_for(unknown)) is not None]
