@@ -10,6 +10,7 @@ from ppmh import math as m
 from ppmh.graph import FLOAT, Node, as_node, toposort
 
 SUM_TOLERANCE = 1e-6  # leaves room for single precision
+_EPSILON, _TINY = np.finfo(FLOAT).eps, np.finfo(FLOAT).tiny
 
 
 class Transform:
@@ -30,6 +31,10 @@ class Transform:
     def restriction(self, value: Node) -> Node:
         """Return where a value meets a condition that this transform adds to the model."""
         return as_node(True)
+
+    def inside(self, value: Node) -> Node:
+        """Return a value from `backward`, moved off any bound that it was rounded onto."""
+        return value
 
 
 def plain_bound(bound: Any) -> Any:
@@ -90,6 +95,11 @@ class Interval(Transform):
     def restriction(self, value: Node) -> Node:
         above = as_node(True) if self.lower is None else value >= self.lower
         return above if self.upper is None else above & (value <= self.upper)
+
+    def inside(self, value: Node) -> Node:
+        lower, upper = self._ends()
+        low, high = (m.where(m.isfinite(x), abs(x) * _EPSILON + _TINY, 0.0) for x in (lower, upper))
+        return m.clip(value, lower + low, upper - high)
 
 
 class Ordered(Transform):
@@ -166,6 +176,9 @@ class SimplexTransform(Transform):
     def restriction(self, value: Node) -> Node:
         return m.all(value >= 0, -1) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
 
+    def inside(self, value: Node) -> Node:
+        return Interval(0.0, 1.0).inside(value)
+
 
 class CholeskyCovPacked(Transform):
     """The rows of an n by n Cholesky factor, end to end.
@@ -235,6 +248,9 @@ class Chain(Transform):
             met &= transform.restriction(value).all()
             value = transform.forward(value)
         return met
+
+    def inside(self, value: Node) -> Node:
+        return self.transforms[0].inside(value)
 
 
 log = Interval(0.0)

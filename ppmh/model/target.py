@@ -190,6 +190,11 @@ class Target:
         for term in self.terms:
             waves[last_box[term.elements]].append(term)
 
+        # Far out, a transform rounds onto its bound, where a user's function need not work.
+        inside = {box: box for box in boxes}
+        for unknown in self.unknowns.values() if boxes else ():
+            inside[unknown.value] = self.rewritten(unknown.transform.inside(unknown.value))
+
         stage: dict[Node, Node] = {}
         so_far = as_node(0.0)
         for wave, box in zip(waves, [*boxes, None], strict=True):
@@ -199,7 +204,7 @@ class Target:
                 term.total = reduced_sum(term.elements)
                 so_far += term.total
             if box is not None:
-                arguments = substitute_into(box.inputs[1:], stage)
+                arguments = substitute_into(substitute_into(box.inputs[1:], inside), stage)
                 stage[box] = CALL(LIVE & m.isfinite(so_far), *arguments, attr=box.attr)
         if stage:
             self._add_stage(stage)
