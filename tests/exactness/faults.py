@@ -1,0 +1,67 @@
+"""Faults to patch into the real sampler. Each takes pytest's `monkeypatch`."""
+
+from ppmh.distributions.transforms import Interval
+from ppmh.graph import Noise, as_node
+from ppmh.model import target
+from ppmh.model.point import Point
+from ppmh.model.recentring import Recentring
+from ppmh.sampling import transition
+from ppmh.sampling.chains import Chains
+
+
+def _scale_hastings_term(monkeypatch, factor):
+    rule = transition.acceptance_probability
+
+    def faulty(log_target_ratio, log_hastings):
+        return rule(log_target_ratio, factor and factor * log_hastings)
+
+    monkeypatch.setattr(transition, "acceptance_probability", faulty)
+
+
+def drop_hastings_term(monkeypatch):
+    _scale_hastings_term(monkeypatch, 0)
+
+
+def swap_proposal_densities(monkeypatch):
+    _scale_hastings_term(monkeypatch, -1)
+
+
+def drop_jacobian(monkeypatch):
+    monkeypatch.setattr(Interval, "log_jacobian", lambda self, free: as_node(0.0))
+
+
+def drop_recentring_jacobian(monkeypatch):
+    install = Recentring.install
+    monkeypatch.setattr(Recentring, "install", lambda *arguments: 0.1 * install(*arguments))
+
+
+def keep_stale_densities(monkeypatch):
+    """A chain that moves keeps the terms of the point that it left."""
+    choose = Point.choose
+
+    def faulty(self, accepted, other):
+        return choose(self, accepted, other).given({x: other[x] for x in self.target.cached})
+
+    monkeypatch.setattr(Point, "choose", faulty)
+
+
+def give_two_chains_one_key(monkeypatch):
+    start = Chains.start
+
+    def faulty(self, *arguments):
+        keys = self[self.plan.key]
+        keys[-1] = keys[0]
+        self[self.plan.key] = keys
+        start(self, *arguments)
+
+    monkeypatch.setattr(Chains, "start", faulty)
+
+
+def repeat_noise_in_loops(monkeypatch):
+    fork = Noise.fork
+    monkeypatch.setattr(Noise, "fork", lambda self, index: fork(self, 0))
+
+
+def count_terms_twice(monkeypatch):
+    total = target.reduced_sum
+    monkeypatch.setattr(target, "reduced_sum", lambda elements: 2 * total(elements))

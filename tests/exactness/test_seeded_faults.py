@@ -1,0 +1,43 @@
+"""Break the real sampler in known ways; the checks of exactness must notice each."""
+
+import pytest
+from exactness import continuous_cases as continuous
+from exactness import discrete_cases as discrete
+from exactness import faults
+from exactness.exact_starts import check_exact_starts
+
+CHANGED, STALE, SHARED = "the law changed", "density of another point", "share their noise"
+
+
+@pytest.mark.parametrize(
+    ("fault", "build", "finding"),
+    [
+        (faults.drop_hastings_term, discrete.gibbs, CHANGED),
+        (faults.drop_hastings_term, discrete.custom, CHANGED),
+        (faults.swap_proposal_densities, discrete.conditional_distribution, CHANGED),
+        (faults.keep_stale_densities, discrete.joint_proposal_then_separate_steps_twice, CHANGED),
+        (faults.keep_stale_densities, discrete.independent_distribution, STALE),
+        (faults.repeat_noise_in_loops, discrete.gibbs, CHANGED),
+    ],
+)
+def test_a_matrix_shows(fault, build, finding, monkeypatch):
+    fault(monkeypatch)
+    with pytest.raises(AssertionError, match=finding):
+        discrete.check_matrix(build)
+
+
+@pytest.mark.parametrize(
+    ("fault", "build", "finding"),
+    [
+        (faults.drop_hastings_term, continuous.conditional_distribution, CHANGED),
+        (faults.swap_proposal_densities, continuous.independent_distribution, CHANGED),
+        (faults.drop_jacobian, continuous.dense_metric, CHANGED),
+        (faults.drop_recentring_jacobian, continuous.centred_hierarchy, CHANGED),
+        (faults.keep_stale_densities, continuous.steps_in_turn, CHANGED),
+        (faults.give_two_chains_one_key, continuous.conditional_distribution, SHARED),
+    ],
+)
+def test_exact_starts_show(fault, build, finding, monkeypatch):
+    fault(monkeypatch)
+    with pytest.raises(AssertionError, match=finding):
+        check_exact_starts(build)
