@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppmh.columns import element_names, unknown_name, variables, wanted_names
-from ppmh.graph import FLOAT, Array, as_array
+from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
 
 Names = str | Sequence[str] | None
 
@@ -26,6 +26,12 @@ class Element(NamedTuple):
     @property
     def is_discrete(self) -> bool:
         return self.draws.dtype != FLOAT
+
+    @property
+    def finite(self) -> Array:
+        """All chains' draws that are not NaN or infinite."""
+        is_finite = np.isfinite(self.draws)
+        return self.draws.ravel() if is_finite.all() else self.draws[is_finite]
 
 
 def _available(result: Any) -> dict[str, Any]:
@@ -60,13 +66,18 @@ def _named(name: str, available: dict[str, Any]) -> Iterator[Element]:
     raise unknown_name(name, available)
 
 
+def _numbers(draws: Array) -> Array:
+    values = as_array(draws)
+    return values.astype(INT) if values.dtype == BOOL else values
+
+
 def elements(result: Any, var_names: Names, most: int | None = None) -> list[Element]:
     """Return the first `most` elements asked for. By default, warn if some have no room."""
     available = _available(result)
     names = wanted_names(var_names, available)
     every = itertools.chain(*[_named(name, available) for name in names])
     room = most or max(MOST_ELEMENTS, 0 if var_names is None else len(names))
-    chosen = [Element(name, as_array(draws)) for name, draws in itertools.islice(every, room)]
+    chosen = [Element(name, _numbers(draws)) for name, draws in itertools.islice(every, room)]
     if most is None and (omitted := next(every, None)):
         warnings.warn(
             f"Only the first {room} elements are drawn. List others by name, as in "

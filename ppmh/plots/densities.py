@@ -26,9 +26,10 @@ _MOST_BARS = 80
 _FENCE = 8  # interquartile ranges; a heavy tail beyond would squeeze the bulk into one bar
 
 
-def _limits(draws: Array) -> tuple[float, float]:
+def usual_limits(draws: Array) -> tuple[float, float]:
     """Return the draws' range, less any far tail that holds under a fiftieth of them."""
-    low, lower, upper, high = np.quantile(draws, [0.02, 0.25, 0.75, 0.98], method="nearest")
+    some = draws[evenly(len(draws))]
+    low, lower, upper, high = np.quantile(some, [0.02, 0.25, 0.75, 0.98], method="nearest")
     reach = _FENCE * (upper - lower) or np.inf
     return max(draws.min(), min(low, lower - reach)), min(draws.max(), max(high, upper + reach))
 
@@ -67,8 +68,8 @@ def draw_histogram(
 ) -> None:
     if density is not None and logp is not None:
         raise ValueError("Give `density` or `logp`, not both.")
-    draws = element.draws[np.isfinite(element.draws)] + 0  # booleans become integers
-    low, high = _limits(draws) if limits is None else limits
+    draws = element.finite
+    low, high = usual_limits(draws) if limits is None else limits
     span: float
     if element.is_discrete:
         low, high = math.ceil(low), math.floor(high)

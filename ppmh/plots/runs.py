@@ -18,7 +18,7 @@ from ppmh.plots.common import (
     panels,
     whole_ticks,
 )
-from ppmh.plots.densities import draw_histogram
+from ppmh.plots.densities import draw_histogram, usual_limits
 
 _LAGS = 50
 _MOST_CHAINS = 10  # one for each of matplotlib's colours
@@ -150,7 +150,7 @@ def _efficiency(result: Any, element: Element) -> str:
     rates = ", ".join(f"{np.nanmean(step.draws):.1%}" for step in _acceptance(result))
     seconds = getattr(getattr(result, "posterior", None), "attrs", {}).get("sampling_time")
     lines = [f"acceptance {rates}"] if rates else []
-    lines += [f"ESS {size:,.0f}" + (f", {size / seconds:,.0f} per second" if seconds else "")]
+    lines += [f"ESS {size:,.0f}" + (f" ({size / seconds:,.0f} per second)" if seconds else "")]
     return "\n".join(lines)
 
 
@@ -178,13 +178,14 @@ def compare_proposals(
         raise TypeError('Pass results by title: compare_proposals({"small": a, "large": b}).')
     chosen = [elements(result, var_name, most=1)[0] for result in results.values()]
     axes = panels(ax, [*np.ndindex(3, len(results))], (3.6, 2.4)).reshape(3, -1)
+    limits = usual_limits(np.concatenate([element.finite for element in chosen]))
     for column, (title, result), element in zip(axes.T, results.items(), chosen, strict=True):
         column[0].set_title(f"{title}\n{_efficiency(result, element)}", fontsize="medium", **PLAIN)
         _draw_trace(column[0], element)
-        draw_histogram(column[1], element, density, logp)
+        draw_histogram(column[1], element, density, logp, limits=limits)
         _draw_autocorrelation(column[2], element)
-    for row, limits in ((axes[0], "ylim"), (axes[1], "xlim"), (axes[2], "ylim")):
-        ends = [getattr(each, f"get_{limits}")() for each in row]
+    for row in axes[::2]:
+        ends = [each.get_ylim() for each in row]
         for each in row:
-            each.set(**{limits: (np.min(ends), np.max(ends))})
+            each.set_ylim(np.min(ends), np.max(ends))
     return axes

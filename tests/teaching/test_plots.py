@@ -164,10 +164,10 @@ def test_compared_runs_report_acceptance_and_speed(rng):
     axes = pm.plots.compare_proposals(runs, density=stats.norm())
     axes[0, 0].figure.canvas.draw()
     title, rate, speed = axes[0, 0].get_title().split("\n")
-    size, per_second = (int(word.replace(",", "")) for word in speed.split()[1:3])
+    size, per_second = (int(word.strip("(").replace(",", "")) for word in speed.split()[1:3])
     assert (title, rate) == ("$_$", "acceptance 25.0%")
     assert 3000 < size < 5000 and per_second == pytest.approx(size / 2, abs=1)
-    assert axes[0, 1].get_title().endswith("ESS 0, 0 per second")
+    assert axes[0, 1].get_title().endswith("ESS 0 (0 per second)")
 
 
 @pytest.mark.filterwarnings("error")
