@@ -15,6 +15,8 @@ __all__ = ["MarkovChain", "metropolis_hastings"]
 
 _TOLERANCE = 5e-7  # admits probabilities that were computed in single precision
 _LARGEST_DENSE = 2000  # sparse chains with more states use sparse linear algebra
+_DENSE_SHARE = 0.03  # of nonzero entries, from which dense elimination is faster
+_RAREST = 1e-150  # rarer moves are rounded up, so that a product of two is never zero
 _PANEL = 64  # states eliminated per matrix product
 
 
@@ -92,7 +94,7 @@ def _eliminate(matrix: Array) -> Array:
             removed = slice(k + 1, end)
             matrix[k, :k] += matrix[k, removed] @ matrix[removed, :k]
             matrix[:k, k] += matrix[:k, removed] @ matrix[removed, k]
-            matrix[:k, k] /= matrix[k, :k].sum()
+            matrix[:k, k] /= max(matrix[k, :k].sum(), _RAREST**2)
         matrix[:start, :start] += matrix[:start, start:end] @ matrix[start:end, :start]
     weights = np.ones(count)
     for k in range(1, count):
@@ -101,17 +103,25 @@ def _eliminate(matrix: Array) -> Array:
     return weights
 
 
-def _solve_sparse(moves: Any) -> Array:
-    """Return stationary weights by inverse iteration: each solve waits some 10^12 steps."""
+def _eliminate_sparse(moves: Any) -> Array:
+    """Do as `_eliminate`, but while moves are few, remove many unconnected states at once."""
     from scipy import sparse
-    from scipy.sparse.linalg import splu
 
-    moves = moves - sparse.diags_array(moves.diagonal())
-    leaving = sparse.diags_array(moves.sum(axis=1))
-    solve = splu((leaving * (1 + 1e-12) - moves).T.tocsc()).solve
-    weights = np.ones(moves.shape[0])
-    for _ in range(10):
-        weights = _normalised(np.abs(solve(leaving @ weights)))
+    rounds, rng = [], np.random.default_rng(0)
+    while moves.nnz < _DENSE_SHARE * moves.shape[0] ** 2:
+        moves = moves - sparse.diags_array(moves.diagonal())
+        moves.data = moves.data.clip(_RAREST)
+        links = moves + moves.T
+        rank = np.diff(links.indptr) + rng.random(links.shape[0])  # few neighbours add few moves
+        gone = rank < np.minimum.reduceat(rank[links.indices], links.indptr[:-1])
+        exits, rest = moves[gone], moves[~gone]
+        visits = rest[:, gone] @ sparse.diags_array(1 / exits.sum(axis=1))
+        moves = rest[:, ~gone] + visits @ exits[:, ~gone]
+        rounds.append((gone, visits))
+    weights = _eliminate(moves.toarray())
+    for gone, visits in reversed(rounds):
+        known, weights = _normalised(weights), np.empty(len(gone))
+        weights[~gone], weights[gone] = known, known @ visits
     return weights
 
 
@@ -146,7 +156,7 @@ class MarkovChain:
         law = np.zeros(len(self.states))
         weights, imbalance = _balance(moves)
         if imbalance > 1e-10:
-            weights = _solve_sparse(moves) if self._is_large else _eliminate(moves.toarray())
+            weights = _eliminate_sparse(moves)
         law[members] = _normalised(weights)
         return law
 

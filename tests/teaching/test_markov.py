@@ -134,6 +134,19 @@ def test_large_sparse_chains_stay_sparse():
     assert MarkovChain(ring(count)).law_after(2, 0)[0] == 0.5
 
 
+def test_sparse_chains_that_mix_slowly_or_drift_are_still_exact():
+    count, rare = 1500, 1e-14
+    cycles = sparse.block_diag([ring(count, 1, 0)] * 2).tolil()
+    cycles[0, 1], cycles[0, count] = 1 - rare, rare
+    cycles[count, count + 1], cycles[count, 0] = 1 - 3 * rare, 3 * rare
+    assert MarkovChain(cycles).stationary()[:count].sum() == pytest.approx(0.75, rel=1e-10)
+    here = np.arange(20_000)
+    for sign in (1, -1):  # the law spans far more than a float can
+        ends = np.clip([here + 2 * sign, here - sign], 0, here[-1]).ravel()
+        chain = MarkovChain(sparse.csr_array((np.full(len(ends), 0.5), (np.tile(here, 2), ends))))
+        assert chain.is_invariant(chain.stationary()) and not chain.is_reversible()
+
+
 def test_spectral_gaps_of_large_sparse_chains():
     count = 2501
     lazy, busy = MarkovChain(ring(count, 0.25, 0.25)), MarkovChain(ring(count))
