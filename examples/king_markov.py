@@ -31,5 +31,5 @@ pm.plots.path(math.log, 1, 40, proposal=coin, random_seed=1, ax=axes[0]).set_yla
 pm.plots.histogram(result, density=lambda i: i / 21, ax=axes[1]).set_xlabel("island")
 tour = chain.simulate(10_000, random_seed=1)
 pm.plots.running_mean(tour, expected=islands @ chain.stationary(), ax=axes[2])
-axes[2].set(xlabel="step of the exact chain", ylabel="mean island so far")
+axes[2].set(title="", xlabel="step of the exact chain", ylabel="mean island so far")
 plt.savefig("king_markov.png")

@@ -66,7 +66,7 @@ def _draw_running_mean(ax: Any, element: Element) -> None:
     for number, chain in enumerate(element.draws[:_MOST_CHAINS]):
         means = np.cumsum(chain, dtype=float)[ends] / (ends + 1)
         ax.plot(ends + 1, means, color=f"C{number}", linewidth=1)
-    _label_draws(ax, f"running mean of {element.name}", len(element.draws))
+    _label_draws(ax, "running mean", len(element.draws))
 
 
 def _acceptance(result: Any) -> list[Element]:
@@ -81,9 +81,9 @@ def _draw_acceptance(ax: Any, steps: list[Element]) -> None:
         edges = np.cumsum([0, *map(len, windows)])
         text = f"{name}: {np.nanmean(rates):.1%}"
         ax.stairs([x.mean() for x in windows], edges, baseline=None, linewidth=1.5, label=text)
-    ax.set_ylim(-0.03, 1.03)
+    ax.set(ylim=(-0.03, 1.3), yticks=np.linspace(0, 1, 5))  # with room for the legend
     _label_draws(ax, "acceptance rate")
-    legend(ax, loc="best", ncols=4)
+    legend(ax, loc="upper center", ncols=4, frameon=False)
 
 
 def overview(
@@ -135,6 +135,7 @@ def running_mean(
     for each, element, mean in zip(axes, chosen, np.resize(expected, len(chosen)), strict=True):
         _draw_running_mean(each, element)
         each.set_xscale("log")
+        each.set_title(element.name, fontsize="medium", **PLAIN)
         if mean is not None:
             each.axhline(mean, color="k", linestyle="--", linewidth=1, label=f"exact: {mean:.4g}")
             legend(each, loc="best")
