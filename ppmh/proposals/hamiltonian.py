@@ -11,6 +11,7 @@ from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp, flatt
 from ppmh.proposals.hamiltonian_warm_up import LARGEST_STEP, HamiltonianWarmUp
 from ppmh.proposals.metric import Metric
 from ppmh.proposals.recentre import recentring_probes
+from ppmh.proposals.warp import Warp
 
 
 class Hamiltonian(Proposal):
@@ -39,7 +40,7 @@ class Hamiltonian(Proposal):
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)
         if not self.gradient.is_constant:
             target.cached.append(self.gradient)
-        self.metric = Metric(block)
+        self.metric, self.warp = Metric(block), Warp(block)
         self.step = block.setting(0.5)
         self.duration = block.setting(0.5)  # the path's mean angle
         self.jitter = block.setting(0.1)  # its relative half-range
@@ -61,29 +62,36 @@ class Hamiltonian(Proposal):
         return count, m.minimum(duration / count, self.step * shrink) * m.exp(self.log_multiplier)
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        block, metric = self.block, self.metric
+        block, metric, warp = self.block, self.metric, self.warp
         count, angle = self._steps(noise)
         half = m.minimum(point[angle], LARGEST_STEP) / 2
         sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
         scale = point[metric.own] * m.where(self.lenient, point[angle] / (2 * half), 1.0)
         kick, drift = sine / cosine * scale, 2 * sine * cosine * scale
 
-        def leap(index: Node, state: list[Node]) -> list[Node]:
-            position = state[0] + metric.push(drift * state[1])
-            force = block.at(point, position, noise.fork(index))[self.gradient]
-            return [position, state[1] + 2 * kick * metric.pull(force)]
+        def force(at: Point, position: Node) -> Node:
+            return metric.pull(warp.gradient(position, at[self.gradient]))
 
-        first = noise.standard_normal(block.size)
-        velocity = first + kick * metric.pull(point[self.gradient])
-        position, velocity = loop(count - 1, [block.position(point), velocity], leap)
-        end = block.at(point, position + metric.push(drift * velocity), noise)
-        last = velocity + kick * metric.pull(end[self.gradient])
-        # The reverse path starts with velocity -last, and the map preserves volume.
+        def leap(index: Node, state: list[Node]) -> list[Node]:
+            warped = state[0] + metric.push(drift * state[1])
+            position = warp.outward(warped)
+            at = block.at(point, position, noise.fork(index))
+            return [warped, state[1] + 2 * kick * force(at, position)]
+
+        start, first = block.position(point), noise.standard_normal(block.size)
+        state = [warp.inward(start), first + kick * force(point, start)]
+        warped, velocity = loop(count - 1, state, leap)
+        finish = warp.outward(warped + metric.push(drift * velocity))
+        end = block.at(point, finish, noise)
+        last = velocity + kick * force(end, finish)
+        # The reverse path starts with velocity -last, and the map preserves volume in w.
         speed_gained = 0.5 * m.sum((last - first) * (last + first))
         # Far from the bulk, a good step has an energy error that is large but small beside the
         # gain in density. Early warm-up forgives that part; near the bulk there is none.
         excess = m.maximum(speed_gained - 3 * math.sqrt(block.size) - 5, 0.0)
-        return Candidate(point, end, m.where(self.lenient, 0.75 * excess, 0.0) - speed_gained)
+        forgiven = m.where(self.lenient, 0.75 * excess, 0.0)
+        log_hastings = warp.log_jacobian_change(start, finish) - speed_gained + forgiven
+        return Candidate(point, end, log_hastings)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         changed = self.log_multiplier + self.gain * (probability - self.target_accept)

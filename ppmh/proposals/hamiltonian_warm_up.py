@@ -20,6 +20,8 @@ LARGEST_STEP = 1.8
 QUARTER_TURN = math.pi / 2
 _MOST_APPROACH_WINDOWS = 80
 _MOST_PATH_WINDOWS = 8
+_SHORTEST_WINDOW = 6  # a fit to fewer iterations does more harm than good
+_DRAWS = ("position", "gradient")
 _NO_MASS = 40  # a place with e^-40 of another's probability is a trap, not a mode
 
 
@@ -89,7 +91,8 @@ class HamiltonianWarmUp:
 
     def _refit(self, window: Window, skip: int = 0, correlations: bool = True) -> Array:
         """Fit the metric, and return the log of the volume that each chain's own scales add."""
-        x, g = (window[key][:, skip:] for key in ("position", "gradient"))
+        x, g = (window[key][:, skip:] for key in _DRAWS)
+        x, g = self.proposal.warp.applied(self.tuner, x, g)
         x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)
         pooled_x, pooled_g = x, g
         if self.apart.any():  # no chain may outweigh the rest by moving fast
@@ -126,6 +129,8 @@ class HamiltonianWarmUp:
         tuner[proposal.lenient] = True
         for number in range(_MOST_APPROACH_WINDOWS):
             window = yield length
+            if window["accepted"].shape[1] < _SHORTEST_WINDOW:
+                break
             levels = self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
             volumes = self._refit(window, length // 4, dense or number >= 2)
@@ -159,13 +164,18 @@ class HamiltonianWarmUp:
         stalled, slowest = False, 1.0
         for number in range(_MOST_PATH_WINDOWS):
             window = yield length
+            if window["accepted"].shape[1] < _SHORTEST_WINDOW:
+                break
             self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
-            slowest, earlier = slowest_correlation(window["position"][self.leaders]), slowest
+            draws, _ = proposal.warp.applied(tuner, *(window[key][self.leaders] for key in _DRAWS))
+            slowest, earlier = slowest_correlation(draws), slowest
             # At a hard wall, acceptance depends on the path's length and not on the step.
             stalled |= number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
             last = number >= 1 and (slowest < 0.6 or stalled)
             last |= tuner.remaining is not None and tuner.remaining < 2 * length
+            pooled = (window[key][self.leaders].reshape(-1, self.size) for key in _DRAWS)
+            proposal.warp.fit(tuner, *pooled)
             self._refit(window)
             duration = max(self.duration, QUARTER_TURN)
             if number and not last:

@@ -85,7 +85,7 @@ class _Finder:
             own = set(toposort([self.priors[unknown.name]], {x, *unknown.dist.nodes()}))
             self.users[x] = [user for user in self.users[x] if user not in own]
         shift, factor, following = self._affine_effect(x)
-        if scale.is_constant and factor.is_constant:
+        if loc.is_constant and scale.is_constant and factor.is_constant:
             return self._multiplied(unknown, loc, scale)
         if following is not None and following.op is CUMSUM:
             parts = [1.0, shift + factor * loc, factor * scale, loc, scale]
@@ -112,13 +112,13 @@ def _may_have_funnel(unknown: Unknown) -> bool:
     if unknown.variable.has_own_transform or not unknown.coordinate.size:
         return False
     if (prior := dist.location_scale()) is not None:
-        return bool(unknown.coordinate.shape) or not prior[1].is_constant
+        return bool(unknown.coordinate.shape) or not all(part.is_constant for part in prior)
     if (vector := dist.location_factor()) is not None:
         return not vector[1].is_constant
     return dist.markov_steps() is not None
 
 
 def find_recentrings(target: Target, unknowns: list[Unknown]) -> list[Recentring]:
-    """Return a map for each of these variables whose effect has an unknown scale."""
+    """Return a map for each of these variables whose prior or effect has unknown parameters."""
     finder = _Finder(target, unknowns)
     return [found for unknown in unknowns if (found := finder.map_for(unknown)) is not None]
