@@ -1,39 +1,173 @@
 """A normal random walk that learns the posterior's covariance."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, Noise
+from ppmh.graph import Array, Node, Noise, as_node
+from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
+from ppmh.proposals.history import History
+from ppmh.proposals.scout import Scout
+
+WALK, PROBE = 0, 1  # kinds of move; subclasses add their own
+_SHORT_STEPS = 0.08  # the share that is much shorter, for narrow places
+_PROBES = 0.12
 
 
 class AdaptiveWalk(Proposal):
-    """Adaptive Metropolis (Haario, Saksman and Tamminen, 2001), fitted to all chains at once."""
+    """Adaptive Metropolis (Haario, Saksman and Tamminen, 2001), fitted to all chains at once.
+
+    Warm-up first finds each coordinate's scale. If the log-density is noisy, it also measures
+    the acceptance rate of steps of almost no length, and aims at a share of that.
+
+    A subclass adds a bolder move with `leap`, and fits it in `refit`. The walk does the early
+    work and keeps a share of the moves, so that no chain sticks where the fit is poor.
+    """
 
     def setup(self, block: Block) -> None:
         block.require_continuous(self)
-        self.factor = block.setting(np.eye(block.size))
-        self.log_scale = block.setting(np.log(0.1), per_chain=True)
-        self.gain = block.setting(1.0)
+        size = block.size
+        self.target_accept = 0.234 + 0.2 / size
+        self.best_scale = 2.38 / math.sqrt(size)  # for a normal posterior
+        self.scout = Scout(block)
+        self.factor = block.setting(np.eye(size))
+        self.log_scale = block.setting(math.log(self.best_scale), per_chain=True)
+        self.gain = block.setting(0.0)
+        self.probe_share = block.setting(0.0)
+        self.ceiling = block.setting(1.0)  # the acceptance rate that noise allows
+        last_move = {
+            "candidate": np.zeros(size),
+            "candidate_log_density": np.nan,
+            "probability": 0.0,
+            "kind": WALK,
+        }
+        self.last_move = {k: block.setting(v, per_chain=True) for k, v in last_move.items()}
 
-    def suggest(self, position: Node, noise: Noise) -> tuple[Node, float]:
+    def leap(self, position: Node, walked: Node, noise: Noise) -> tuple[Node, Node, Node]:
+        """Return a candidate, its Hastings term and its kind. Kind WALK stands for `walked`."""
+        return walked, as_node(0.0), as_node(WALK)
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        position = self.block.position(point)
+        chance, shortness = noise.random(2)
+        probing = chance < self.probe_share
+        scale = m.exp(point[self.log_scale]) * m.clip(shortness / _SHORT_STEPS, 0.1, 1.0) ** 2
         step = self.factor @ noise.standard_normal(position.shape)
-        return position + m.exp(self.log_scale) * step, 0.0
+        step *= m.where(probing, 1e-3 * m.exp(point[self.log_scale]), scale)
+        walked = position + m.where(self.scout.active, point[self.scout.step(noise)], step)
+
+        leapt, log_hastings, kind = (point[x] for x in self.leap(position, walked, noise))
+        walking = probing | self.scout.active | (kind == WALK)
+        new, log_hastings = m.where(walking, walked, leapt), m.where(walking, 0.0, log_hastings)
+        differs = m.isfinite(log_hastings) & (new != position).any()
+        notes = {"kind": m.where(probing, PROBE, m.where(walking, WALK, kind))}
+        moved = self.block.at(point, new, noise, differs)
+        return Candidate(point, moved, log_hastings, differs, notes=notes)
+
+    def _log_density(self, point: Point) -> Node:
+        terms = self.block.target.terms_of(self.block.coordinates)
+        return sum((point[term.total] for term in terms), as_node(0.0))
+
+    def nudge(self, candidate: Candidate, probability: Node, kind: int) -> Node:
+        """Return the change to the log of this kind of move's length."""
+        excess = (probability - self.target_accept * self.ceiling) / m.sqrt(self.ceiling)
+        return m.where(candidate.notes["kind"] == kind, self.gain * excess, 0.0)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
-        wanted = 0.234 + 0.2 / self.block.size
-        return {self.log_scale: self.log_scale + self.gain * (probability - wanted)}
+        log_density = m.where(candidate.differs, self._log_density(candidate.point), np.nan)
+        move = {
+            "candidate": self.block.position(candidate.point),
+            "candidate_log_density": log_density,
+            "probability": probability,
+            "kind": candidate.notes["kind"],
+        }
+        return {
+            self.log_scale: self.log_scale + self.nudge(candidate, probability, WALK),
+            **{self.last_move[name]: value for name, value in move.items()},
+            **self.scout.learn(candidate.log_target_ratio()),
+        }
+
+    def watch(self, point: Point) -> dict[str, Node]:
+        return {
+            "position": self.block.position(point),
+            "log_density": self._log_density(point),
+            "log_scale": point[self.log_scale],
+            **{name: point[memory] for name, memory in self.last_move.items()},
+        }
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
+        scales, noise = yield from self.scout.run(tuner)
+        tuner[self.factor] = np.diag(scales)
+        if noise:
+            tuner[self.probe_share], tuner[self.ceiling] = _PROBES, max(math.erfc(noise / 2), 0.1)
+        history = History(tuner, self.block.size)
+        history.margin += min(noise, 3.0)
+        while tuner.remaining != 0:
+            length = history.next_length()
+            tuner[self.gain] = min(0.6, 3 / math.sqrt(length))
+            history.add((yield length))
+            if noise:
+                probes = history.recent["probability"][history.recent["kind"] == PROBE]
+                rate = (probes.sum() + 2 * tuner[self.ceiling]) / (probes.size + 2)
+                tuner[self.ceiling] = max(rate, 0.01)
+            sizes = self._refit_walk(tuner, history, noisy=noise > 0)
+            finished = tuner.remaining is None and self._has_enough(tuner, history, sizes)
+            self.refit(tuner, history, float(np.mean(sizes)), finished or tuner.remaining == 0)
+            if finished:
+                break
+        tuner[self.gain] = tuner[self.probe_share] = 0.0
+
+    def refit(self, tuner: Tuner, history: History, effective: float, last: bool) -> None:
+        """Fit `leap` to the history, which holds about this many independent draws."""
+
+    def draws_needed(self, tuner: Tuner, history: History) -> float:
+        """Return the number of independent draws that a good fit takes."""
+        return 30 + 8 * self.block.size
+
+    def _has_enough(self, tuner: Tuner, history: History, sizes: Array) -> bool:
         size = self.block.size
-        for number in range(12):
-            draws = (yield int((20 + 5 * size) * 1.25**number))["position"]
-            draws = (draws - draws.mean(axis=1, keepdims=True)).reshape(-1, size)
-            step = np.exp(np.median(tuner[self.log_scale])) * tuner[self.factor]
-            cov = (2.38**2 / size * draws.T @ draws + 10 * size * step @ step.T) / (
-                len(draws) + 10 * size
-            )
-            tuner[self.factor], tuner[self.log_scale] = np.linalg.cholesky(cov), 0.0
-            tuner[self.gain] = 1 / (2 + number) ** 1.5
+        most = max((4000 + 2500 * size) / tuner.chains, 500 + 150 * size)
+        if history.calm < 0.4 * history.iterations:
+            return history.iterations > 3 * most
+        slowest = np.quantile(sizes, 0.2)
+        needed = max(self.draws_needed(tuner, history), 12 * history.leaders.sum())
+        # A chain that lags may yet arrive. If it is in another mode, it stays there.
+        waiting = not history.leaders.all() and history.iterations < most / 2
+        return bool(slowest >= needed and not waiting) or history.iterations > most
+
+    def _refit_walk(self, tuner: Tuner, history: History, noisy: bool) -> Array:
+        """Blend the step's covariance with the draws'. Return their effective sizes."""
+        size, factor = self.block.size, tuner[self.factor]
+        log_scales = settled(history, "log_scale")
+        typical = np.median(log_scales[history.leaders])
+        whitening = np.linalg.inv(factor / np.abs(factor).max(axis=1, keepdims=True))
+        whitening /= np.abs(factor).max(axis=1)
+        sizes = history.effective_sizes(whitening)
+
+        draws = history.draws(max(3000, 60 * size))
+        centred = (draws - draws.mean(axis=1, keepdims=True)).reshape(-1, size) @ whitening.T
+        moves = np.diff(draws[..., 0], axis=1).astype(bool).sum()
+        weight = max(sizes.mean(), moves / size) if moves else 0.0
+        weight /= weight + size + 2
+        implied = max(math.exp(2 * typical) / self.best_scale**2, 1e-12)  # by the step's length
+        cov = weight * centred.T @ centred / len(centred) + (1 - weight) * implied * np.eye(size)
+        if not np.isfinite(cov).all() or np.abs(factor).max() > 1e100:
+            return sizes  # the posterior is improper, which the run's checks will report
+        change = np.linalg.cholesky(cov + 1e-10 * np.diag(np.diag(cov)))
+        tuner[self.factor] = factor @ change
+        # Keep the step as long as it was, measured by the new covariance.
+        log_scales += 0.5 * np.log(np.square(np.linalg.inv(change)).sum() / size)
+        lowest = math.log(0.15 * self.best_scale) if noisy else -np.inf
+        tuner[self.log_scale] = np.clip(log_scales, lowest, math.log(2 * self.best_scale))
+        return sizes
+
+
+def settled(history: History, name: str) -> Array:
+    """Return each chain's recent value of a log-length. Chains that nearly agree share one."""
+    values = history.latest[name]
+    own = values[:, values.shape[1] // 3 :].mean(axis=1)
+    typical = np.median(own[history.leaders])
+    return np.where(np.abs(own - typical) < 1, typical, own)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
-from ppmh.proposals.adaptive_walk import AdaptiveWalk
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.exchange import Exchange
+from ppmh.proposals.fitted import Fitted
 from ppmh.proposals.gibbs import Gibbs, known_range
 from ppmh.proposals.hamiltonian import Hamiltonian
 from ppmh.proposals.integer_walk import IntegerWalk
@@ -48,7 +48,7 @@ def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[lis
     continuous = [node for node in variables if node.dtype == FLOAT]
     groups: list[tuple[list[Node], Proposal]] = [
         *(([node], Discrete()) for node in variables if node.dtype != FLOAT),
-        ([node for node in continuous if node in opaque], AdaptiveWalk()),
+        ([node for node in continuous if node in opaque], Fitted()),
         ([node for node in continuous if node not in opaque], Hamiltonian()),
     ]
     return [group for group in groups if group[0]]

@@ -1,0 +1,73 @@
+"""What the chains did lately in warm-up, and how much that says about the posterior."""
+
+import math
+
+import numpy as np
+
+from ppmh.graph import Array
+from ppmh.proposals.base import Tuner, Window
+
+_KEPT = 0.6  # the newest share of warm-up that fits use
+_MOST_ROWS = 8000  # of one window, beside those that the dimension needs
+
+
+class History:
+    """Holds the recent windows, and sets the length of the next."""
+
+    def __init__(self, tuner: Tuner, size: int) -> None:
+        self.tuner, self.size = tuner, size
+        self.length = max(12.0, 3 * size, (40 + 12 * size) / tuner.chains)
+        if tuner.remaining is not None:
+            self.length = max(min(self.length, tuner.remaining / 8), 12.0)
+        self.margin = 2 * math.sqrt(size / 2) + 2  # how far a settled log-density wanders
+        self.iterations = self.calm = 0  # all, and those since the log-density last rose
+        self.recent: Window = {}
+        self.latest: Window = {}
+        self.leaders = np.ones(tuner.chains, bool)
+        self._records = np.full(tuner.chains, -np.inf)
+
+    def next_length(self) -> int:
+        wanted, remaining = int(self.length), self.tuner.remaining
+        return remaining if remaining is not None and remaining < 1.6 * wanted else wanted
+
+    def add(self, window: Window) -> None:
+        length = window["position"].shape[1]
+        late = window["log_density"][:, length // 2 :]
+        levels = late.mean(axis=1)
+        rising = (levels > self._records + self.margin).any()
+        self._records = np.maximum(self._records, levels)
+        self.leaders = late.max(axis=1) >= levels.max() - 2 * self.margin
+        self.iterations += length
+        self.calm = 0 if rising else self.calm + length
+        self.length *= 1.1 if rising else 1.4
+        # The approach to the bulk is forgotten as soon as it is over.
+        kept = max(min(int(_KEPT * self.iterations), self.calm), length * 3 // 4, 1)
+        kept = min(kept, max(_MOST_ROWS, 400 * self.size))
+        self.latest = window
+        self.recent = {
+            name: np.concatenate([self.recent.get(name, new[:, :0]), new], axis=1)[:, -kept:]
+            for name, new in window.items()
+        }
+
+    def draws(self, most: int) -> Array:
+        """Return the leading chains' positions as (chain, draw, element), thinned evenly."""
+        positions = self.recent["position"]
+        every = math.ceil(self.leaders.sum() * positions.shape[1] / most)
+        return positions[self.leaders, ::-every][:, ::-1]
+
+    def effective_sizes(self, whitening: Array) -> Array:
+        """Return how many independent draws the leaders have made, along each whitened axis."""
+        draws = self.draws(max(4000, 100 * self.size))
+        chains, length, _ = draws.shape
+        batches = max(3, 16 // chains)
+        if length < 2 * batches:
+            return np.ones(self.size)
+        centred = (draws - draws.mean(axis=1, keepdims=True)) @ whitening.T
+        variance = np.einsum("cdk,cdk->k", centred, centred) / (chains * length)
+        jumps = np.diff(centred, axis=1)
+        travel = np.einsum("cdk,cdk->k", jumps, jumps) / (chains * (length - 1))
+        each = length // batches
+        means = centred[:, : each * batches].reshape(chains, batches, each, -1).mean(axis=2)
+        by_batches = each * np.square(means).sum(axis=(0, 1)) / (chains * (batches - 1))
+        times = np.maximum(4 * variance / travel - 1, by_batches / variance)
+        return np.nan_to_num(chains * length / np.maximum(times, 1.0), nan=1.0)

@@ -1,0 +1,88 @@
+"""The first moves from a rough start: along one axis at a time, to find each axis's scale."""
+
+import math
+from collections.abc import Generator
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import Array, Node, Noise
+from ppmh.proposals.base import Block, Tuner, Window
+
+_MOST_SWEEPS = 40
+_SILENT = 1e-3  # log-densities that differ by less at nearly one point have no noise
+
+
+class Scout:
+    """Strides that grow while they go well, and turn and shrink when they do not.
+
+    They keep their direction, so they are not reversible: only warm-up uses them.
+    """
+
+    def __init__(self, block: Block) -> None:
+        self.block, size = block, block.size
+        self.active, self.learning = block.setting(False), block.setting(False)
+        self.tolerance = block.setting(2.0)  # the fall in log-density that a good stride may cause
+        self.axis = block.setting(0, per_chain=True)
+        self.strides = block.setting(np.ones(size), per_chain=True)
+        self.failed = block.setting(np.zeros(size, bool), per_chain=True)
+
+    def step(self, noise: Noise) -> Node:
+        on_axis = self.axis == np.arange(self.block.size)
+        return m.where(on_axis, self.strides * noise.uniform(0.8, 1.2), 0.0)
+
+    def learn(self, change: Node) -> dict[Node, Node]:
+        """Return the next strides, given the candidate's change in log-density."""
+        on_axis = (self.axis == np.arange(self.block.size)) & self.learning
+        failed = ~(change > -self.tolerance)
+        ideal = m.where(m.isfinite(change), m.sqrt(self.tolerance / m.abs(change)), 0.2)
+        shrink = m.where(self.failed, m.clip(ideal, 0.03, 0.5), 0.8)
+        grow = m.clip(ideal, m.where(change > 0, 2.0, 1.2), 10.0)
+        factor = m.where(failed, shrink, grow) * m.where(change > 0, 1.0, -1.0)
+        return {
+            self.strides: m.where(on_axis, self.strides * factor, self.strides),
+            self.failed: m.where(on_axis, failed, self.failed),
+            self.axis: m.where(self.axis + 1 < self.block.size, self.axis + 1, 0),
+        }
+
+    def run(self, tuner: Tuner) -> Generator[int, Window, tuple[Array, float]]:
+        """Return each axis's scale, and the sd of the log-density's noise."""
+        size = self.block.size
+        start = np.hstack([tuner[x].reshape(tuner.chains, -1) for x in self.block.coordinates])
+        strides = 0.1 * np.where(start == 0, 1.0, np.abs(start))
+        strides *= tuner.rng.choice([-1.0, 1.0], strides.shape)
+        sweeps = _MOST_SWEEPS
+        if tuner.remaining is not None:
+            sweeps = min(sweeps, tuner.remaining // (3 * size + 3))
+        if not sweeps:
+            return np.abs(strides).mean(axis=0), 0.0
+
+        tuner[self.active], tuner[self.strides] = True, 1e-10 * strides
+        window = yield 3 if tuner.chains > 2 else 5
+        noise = _noise_level(window["candidate_log_density"])
+        tuner[self.learning], tuner[self.strides] = True, strides
+        tuner[self.tolerance] = tolerance = 2 + 3 * noise
+        grew, shrank = np.zeros((2, size), bool)
+        level = window["log_density"][:, -1]
+        for number in range(sweeps):
+            before, level = level, (yield size)["log_density"][:, -1]
+            earlier, strides = strides, tuner[self.strides].copy()
+            factors = np.abs(strides / earlier)
+            grew |= (factors > 1).mean(axis=0) >= 0.5
+            shrank |= (factors < 1).mean(axis=0) >= 0.5
+            steady = np.abs(np.median(np.log(factors), axis=0)) < 1.2
+            climbing = (level - before).max() > size + 2 * tolerance
+            if number >= 3 and not climbing and (grew & shrank).all() and steady.mean() > 0.8:
+                break
+        tuner[self.active] = tuner[self.learning] = False
+        return np.exp(np.median(np.log(np.abs(strides)), axis=0)) / math.sqrt(2 * tolerance), noise
+
+
+def _noise_level(values: Array) -> float:
+    """Return the spread of each chain's log-densities at nearly the same point."""
+    finite = np.isfinite(values)
+    spreads = [
+        row[kept].std(ddof=1) for row, kept in zip(values, finite, strict=True) if kept.sum() > 1
+    ]
+    noise = max(float(np.mean(spreads or [0.0])), 1 - finite.mean())  # an estimate can be zero
+    return noise if noise > _SILENT else 0.0
