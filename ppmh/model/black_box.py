@@ -109,7 +109,7 @@ class BoxCall(Callback):
                 self._copies_constants = True  # it writes to an input, so it needs its own
             else:
                 place = rows if self.vectorized else [array[len(results)] for array in rows]
-                error.add_note(f"This happened in the {self} at {self.describe(place)}.")
+                error.add_note(f"This happened in the {self} at {self.describe(place)}")
                 raise
         return [*results, *self(*(array[len(results) :] for array in rows))]
 

@@ -1,6 +1,7 @@
 """How a black box travels to another process, and how its results and exceptions come back."""
 
 import functools
+import io
 import pickle
 import sys
 import sysconfig
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from ppmh.model.black_box import BoxCall
@@ -65,6 +66,24 @@ def _own_module(function: Any) -> ModuleType | None:
     return module if path.suffix == ".py" and not installed and not standard else None
 
 
+def _located(build: Callable[..., CodeType], arguments: Any, filename: str) -> CodeType:
+    return build(*arguments).replace(co_filename=filename)
+
+
+def _dumps(box: BoxCall) -> bytes:
+    """Pickle as cloudpickle does, but keep the file names that a traceback needs."""
+    from cloudpickle import Pickler
+
+    class KeepingFileNames(Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, CodeType):
+                return _located, (*self.dispatch_table[CodeType](part), part.co_filename)
+            return super().reducer_override(part)
+
+    KeepingFileNames(file := io.BytesIO()).dump(box)
+    return file.getvalue()
+
+
 def pack(box: BoxCall) -> bytes:
     """Pickle a box with the globals that it uses, as they are now.
 
@@ -78,12 +97,12 @@ def pack(box: BoxCall) -> bytes:
         if module and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
             try:
-                return cloudpickle.dumps(box)
+                return _dumps(box)
             except Exception:
                 pass
             finally:
                 cloudpickle.unregister_pickle_by_value(module)
-        return cloudpickle.dumps(box)
+        return _dumps(box)
 
 
 class WorkerTraceback(Exception):
