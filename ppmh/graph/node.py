@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +19,8 @@ OPS: dict[str, Op] = {}
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _INTERNED: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 _LARGEST_INTERNED_ARRAY = 4096
+# While a proposal is traced path by path, this answers `if` on an expression.
+DECIDER: ContextVar[Callable[[Node], bool] | None] = ContextVar("decider", default=None)
 
 
 def numpy_name(*names: str) -> Callable[[F], F]:
@@ -201,6 +204,8 @@ class Node:
         return self.attr
 
     def __bool__(self) -> bool:
+        if self.op is not CONSTANT and (decide := DECIDER.get()) is not None:
+            return decide(self)
         use = "`if`, `and`, `or`, `min` and `max` cannot decide on it"
         return bool(self._known(use, "Use pm.math.switch(condition, if_true, if_false)."))
 

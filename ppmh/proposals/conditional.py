@@ -1,42 +1,97 @@
 """Proposals that are distributions, fixed or a function of the current value."""
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import Distribution, draw
-from ppmh.graph import FLOAT, Node, Noise, Shape, as_node, placeholder
+from ppmh.distributions import Distribution
+from ppmh.graph import FLOAT, INT, Node, Noise, as_node, inputs_of, placeholder, toposort
+from ppmh.graph.control import CALL
 from ppmh.model.point import Point
+from ppmh.model.target import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
 from ppmh.proposals.custom import Custom
-from ppmh.proposals.foreign import draw_foreign, is_foreign, logq_foreign
+from ppmh.proposals.foreign import as_distribution, draw_foreign, is_foreign, logq_foreign
+from ppmh.proposals.tracing import Branches, trace
+
+_DISTRIBUTIONS_KEPT = 256
 
 
-def fitted(dist: Distribution, like: Node, name: str) -> Distribution:
-    """Return the distribution in a variable's shape; raise if it cannot propose its values."""
-    if (dist.dtype == FLOAT) != (like.dtype == FLOAT):
-        kinds = ("continuous", "discrete") if like.dtype == FLOAT else ("discrete", "continuous")
-        raise ValueError(
-            f"{name!r} is {kinds[0]}, but its proposal {type(dist).__name__} is {kinds[1]}. "
-            f"Propose from a {kinds[0]} distribution."
-        )
+def fitted(dist: Any, unknowns: Sequence[Unknown]) -> Distribution:
+    """Return a distribution in the shape of a variable, or of several as one vector.
+
+    Raise if it cannot propose their values.
+    """
+    names = ", ".join(repr(unknown.name) for unknown in unknowns)
+    sizes = [unknown.value.size for unknown in unknowns]
     try:
+        dist = as_distribution(dist)
         dist.check_parameters()
-        return dist.with_shape(dist.shape).with_shape(like.shape)
+        shape = unknowns[0].value.shape if len(unknowns) == 1 else (sum(sizes),)
+        dist = dist.with_shape(dist.shape).with_shape(shape)
     except ValueError as error:
-        raise ValueError(f"The proposal for {name!r} does not fit. {error}") from None
+        raise ValueError(f"The proposal for {names} does not fit. {error}") from None
+    for unknown in unknowns:
+        if (dist.dtype == FLOAT) != (unknown.value.dtype == FLOAT):
+            kinds = (
+                ("discrete", "continuous") if dist.dtype == FLOAT else ("continuous", "discrete")
+            )
+            raise ValueError(
+                f"{unknown.name!r} is {kinds[0]}, but its proposal is {kinds[1]}. Propose it from "
+                f"a {kinds[0]} distribution."
+            )
+    return dist
+
+
+def is_distribution(dist: Any) -> bool:
+    """Return whether this is a distribution of ppmh or SciPy."""
+    return isinstance(dist, Distribution) or is_foreign(dist)
 
 
 def _listed(result: Any) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
+def _distributions(result: Any, block: Block) -> list[Any]:
+    """Return a function's result as a list; raise unless it is one distribution, or one each."""
+    dists = _listed(result)
+    if not all(map(is_distribution, dists)):
+        raise TypeError(
+            f"The proposal for {block} returned {result!r:.60}, not a distribution. Return one, "
+            "such as pm.Normal.dist(x, 1). To draw candidates yourself, use pm.proposals.Custom."
+        )
+    if len(dists) not in (1, len(block.unknowns)):
+        raise ValueError(
+            f"The proposal for {block} gives {len(dists)} distributions. Give one, or one for "
+            "each variable."
+        )
+    return dists
+
+
+def _fitted_to_block(dists: list[Any], block: Block) -> list[Distribution]:
+    """Return a distribution for each variable, or a single one over all their elements."""
+    unknowns = block.unknowns
+    if len(dists) == 1 < len(unknowns):
+        if as_distribution(dists[0]).shape == (sum(each.value.size for each in unknowns),):
+            return [fitted(dists[0], unknowns)]
+        dists = dists * len(unknowns)
+    return [fitted(dist, [each]) for dist, each in zip(dists, unknowns, strict=True)]
+
+
+def _draws_in_python(dist: Distribution) -> bool:
+    drawn = dist.sample(Noise(placeholder("key", (), INT)))
+    return any(node.op is CALL for node in toposort([drawn]))
+
+
 class Conditional(Proposal):
     """Draws from `function(*current values)`, which returns a distribution for each variable.
 
-    One distribution may serve them all: alike for each, or jointly over their elements.
+    One distribution may serve them all: alike for each, or jointly over their elements. The
+    function is compiled if it can run on expressions, and is otherwise called with numbers.
     """
 
     unconstrained = False
@@ -47,94 +102,132 @@ class Conditional(Proposal):
     def setup(self, block: Block) -> None:
         self.arguments = [placeholder(u.name, u.value.shape, u.value.dtype) for u in block.unknowns]
         try:
-            dists = _listed(self.function(*self.arguments))
-        except (TypeError, ValueError, IndexError, AttributeError):
-            dists = []  # it needs numbers; a real fault shows when it gets them
-        self.in_python: Proposal | None = None
-        if dists and all(isinstance(dist, Distribution) for dist in dists):
-            dists = [dist.map(block.target.resolve) for dist in dists]
-            self.joint = self._is_joint(dists, dists[0].shape)
-            likes = [flatten(self.arguments)] if self.joint else self.arguments
-            names = [str(block)] if self.joint else [unknown.name for unknown in block.unknowns]
-            self.dists = list(map(fitted, self._one_each(dists, likes), likes, names))
-        else:
-            self.in_python = Custom(self._draw, self._logq).bind(block)
+            inspect.signature(self.function).bind(*self.arguments)
+        except TypeError as error:
+            raise TypeError(
+                f"The proposal must take one argument for each variable of its step ({block}): "
+                f"{error}. Other variables of the model can be used by name."
+            ) from None
+        self.dists = [dist.map(block.target.resolve) for dist in self._traced(block)]
+        if not self.dists:
+            numeric = _OnNumbers(self.function, block)
+            self.in_python = Custom(numeric.draw, numeric.logq).bind(block)
 
-    def _is_joint(self, dists: list[Any], shape: Shape) -> bool:
-        total = sum(argument.size for argument in self.arguments)
-        return len(dists) == 1 < len(self.arguments) and shape == (total,)
-
-    def _one_each(self, dists: list[Any], likes: Sequence[Any]) -> list[Any]:
-        if len(dists) not in (1, len(likes)):
-            raise ValueError(
-                f"The proposal for {self.block} returned {len(dists)} distributions. Return one "
-                "for each variable."
-            )
-        return dists * (len(likes) // len(dists))
+    def _traced(self, block: Block) -> list[Distribution]:
+        """Return the distributions as expressions of the arguments, or none if that fails."""
+        paths = trace(self.function, self.arguments)
+        if len(paths) == 1:
+            return _fitted_to_block(_distributions(paths[0][1], block), block)
+        try:
+            options = [_fitted_to_block(_distributions(x, block), block) for _, x in paths]
+            columns = [list(column) for column in zip(*options, strict=True)]
+        except (TypeError, ValueError):  # no chain may ever take the path at fault
+            return []
+        # Every branch is drawn from, and NumPy refuses the parameters of one that is not taken.
+        if any(_draws_in_python(dist) for column in columns for dist in column):
+            return []
+        return [Branches.dist([condition for condition, _ in paths], each) for each in columns]
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        if self.in_python:
+        if not self.dists:
             return self.in_python.propose(point, noise, turn)
+        joint = len(self.dists) < len(self.arguments)
 
         def given(at: Point, values: list[Node]) -> list[Distribution]:
             bound = at.given(dict(zip(self.arguments, values, strict=True)))
             return [dist.map(bound.__getitem__) for dist in self.dists]
 
         def log_q(to: list[Node], dists: list[Distribution]) -> Node:
-            pairs = zip(dists, [flatten(to)] if self.joint else to, strict=True)
+            pairs = zip(dists, [flatten(to)] if joint else to, strict=True)
             return sum((m.sum(dist.logp(value)) for dist, value in pairs), as_node(0.0))
 
         old = self.block.values(point)
         forward = given(point, old)
         new = [dist.sample(noise) for dist in forward]
-        new = unflatten(new[0], old) if self.joint else new
+        new = unflatten(new[0], old) if joint else new
         candidate = self.block.candidate(point, new, noise)
         log_q_forward, log_q_reverse = log_q(new, forward), log_q(old, given(candidate.point, new))
         candidate.log_hastings += log_q_reverse - log_q_forward
         return candidate
 
-    def _from_numbers(self, values: Sequence[Any]) -> list[Any]:
-        dists = self._one_each(_listed(self.function(*values)), values)
-        for number, (dist, like) in enumerate(zip(dists, self.arguments, strict=True)):
-            if isinstance(dist, Distribution):
-                dists[number] = fitted(dist, like, str(like))
-            elif not is_foreign(dist):
-                raise TypeError(
-                    f"The proposal for {like!r} returned {dist!r:.60}, not a distribution. Return "
-                    "one, such as pm.Normal.dist(x, 1), or use pm.proposals.Custom."
-                )
-        return dists
 
-    def _draw(self, rng: np.random.Generator, *values: Any) -> Any:
+class _OnNumbers:
+    """Draws and densities from a function that needs numbers. It is called once per point."""
+
+    def __init__(self, function: Callable[..., Any], block: Block) -> None:
+        self.function, self.block = function, block
+        self.likes = [unknown.value for unknown in block.unknowns]
+        self._at = functools.lru_cache(_DISTRIBUTIONS_KEPT)(self._at_uncached)
+        self._logq = functools.lru_cache(4 * _DISTRIBUTIONS_KEPT)(self._logq_uncached)
+        self._shapes: dict[tuple[type, ...], list[Any]] = {}
+
+    def _values(self, key: tuple[bytes, ...]) -> list[Any]:
+        pairs = zip(key, self.likes, strict=True)
+        return [np.frombuffer(raw, x.dtype).reshape(x.shape).copy()[()] for raw, x in pairs]
+
+    def _at_uncached(self, key: tuple[bytes, ...]) -> list[tuple[Any, Any]]:
+        """Return each distribution at a point, with the shape to draw from it."""
+        dists = _distributions(self.function(*self._values(key)), self.block)
+        kinds = tuple(type(getattr(dist, "dist", dist)) for dist in dists)
+        ours = any(isinstance(dist, Distribution) for dist in dists)
+        if ours or kinds not in self._shapes:  # checking one of SciPy's costs as much as using it
+            fits = [self._known(dist) for dist in _fitted_to_block(dists, self.block)]
+            self._shapes[kinds] = [dist.shape for dist in fits]
+        shapes = self._shapes[kinds]
+        dists *= len(shapes) // len(dists)
+        if ours:
+            dists = [x if is_foreign(x) else fit for x, fit in zip(dists, fits, strict=True)]
+        return list(zip(dists, shapes, strict=True))
+
+    def _known(self, dist: Distribution) -> Distribution:
+        for node in inputs_of(dist.nodes()):
+            if node.attr.default is None:
+                raise TypeError(
+                    f"The proposal for {self.block} uses the variable {node!r}, but also code that "
+                    "needs numbers. Write it with the functions of pm.math."
+                )
+        return dist.map(lambda node: node if node.is_constant else as_node(node.eval()))
+
+    def draw(self, rng: np.random.Generator, *values: Any) -> Any:
         drawn = [
-            draw(dist, random_seed=rng)
+            dist.draw_many(rng, 1, {})[0]
             if isinstance(dist, Distribution)
-            else draw_foreign(dist, rng, like.shape)
-            for dist, like in zip(self._from_numbers(values), self.arguments, strict=True)
+            else draw_foreign(dist, rng, shape)
+            for dist, shape in self._at(tuple(x.tobytes() for x in values))
         ]
+        if len(drawn) < len(values):
+            parts = np.split(drawn[0], np.cumsum([x.size for x in values[:-1]]))
+            return [part.reshape(x.shape) for part, x in zip(parts, values, strict=True)]
         return drawn if len(drawn) > 1 else drawn[0]
 
-    def _logq(self, to: Any, given: Any) -> float:
-        to, given = (to, given) if len(self.arguments) > 1 else ([to], [given])
-        return sum(
-            float(
-                np.sum(
-                    dist.logp(x).eval() if isinstance(dist, Distribution) else logq_foreign(dist, x)
-                )
-            )
-            for dist, x in zip(self._from_numbers(given), to, strict=True)
-        )
+    def logq(self, to: Any, given: Any) -> float:
+        sides = (to, given) if len(self.likes) > 1 else ([to], [given])
+        return self._logq(*(tuple(x.tobytes() for x in side) for side in sides))
+
+    def _logq_uncached(self, to: tuple[bytes, ...], given: tuple[bytes, ...]) -> float:
+        values, total = self._values(to), 0.0
+        if len(dists := self._at(given)) < len(values):
+            values = [np.concatenate([np.ravel(x) for x in values])]
+        for (dist, _), x in zip(dists, values, strict=True):
+            ours = isinstance(dist, Distribution)
+            total += np.sum(dist.logp(x).eval() if ours else logq_foreign(dist, x))
+        return total
 
 
 def as_proposal(proposal: Any) -> Proposal:
     """Return any accepted form of `proposal=` as a `Proposal`."""
     if isinstance(proposal, Proposal):
         return proposal
-    if all(isinstance(part, Distribution) or is_foreign(part) for part in _listed(proposal)):
-        return Conditional(lambda *_: proposal)
-    if callable(proposal) and not isinstance(proposal, type):
+    if all(map(is_distribution, _listed(proposal))):
+        return Conditional(functools.partial(_always, proposal))
+    if callable(proposal) and not isinstance(proposal, type) and not hasattr(proposal, "rvs"):
         return Conditional(proposal)
     raise TypeError(
-        f"{proposal!r} is not a proposal. Pass a distribution such as pm.Normal.dist(0, 1), a "
-        "function from the current value to one, or an object from pm.proposals."
+        f"{proposal!r} is not a proposal. Pass a distribution with its parameters, such as "
+        "pm.Normal.dist(0, 1), a function from the current value to one, or an object such as "
+        "pm.proposals.RandomWalk(scale=1.0)."
     )
+
+
+def _always(dists: Any, *_: Any) -> Any:
+    return dists

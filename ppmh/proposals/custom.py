@@ -1,59 +1,87 @@
 """A proposal written in any Python."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Array, Callback, Node, Noise, call
+from ppmh.graph import FLOAT, INT, Array, Callback, Node, Noise, call
 from ppmh.graph.noise import keyed_generator
+from ppmh.model.black_box import fits, numbers_from
 from ppmh.model.point import Point
+from ppmh.model.target import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, unflatten
 
 
 class _Draw(Callback):
+    """Returns each chain's candidate as one vector. The chains draw in turn from one generator."""
+
     def __init__(self, draw: Callable[..., Any], block: Block) -> None:
         self.draw, self.unknowns = draw, block.unknowns
-        self.shape = (sum(unknown.value.size for unknown in block.unknowns),)
+        values = [unknown.value for unknown in block.unknowns]
+        self.shape = (sum(value.size for value in values),)
+        self.dtype = FLOAT if any(value.dtype == FLOAT for value in values) else INT
+        # Results of these types need no check and no copy.
+        plain = (float, np.float64) if self.dtype == FLOAT else (int, np.int64)
+        self._plain = () if values[0].shape else plain
 
     def __call__(self, *rows: Array) -> Any:
-        drawn = [self.draw(keyed_generator(key), *row) for key, *row in zip(*rows, strict=True)]
-        if len(self.unknowns) == 1:
-            return self._checked(0, drawn)
-        if any(
-            np.ndim(np.array(row, object)) == 0 or len(row) != len(self.unknowns) for row in drawn
-        ):
-            raise ValueError(f"`draw` must return {len(self.unknowns)} values, one per variable.")
-        return np.hstack([self._checked(*pair) for pair in enumerate(zip(*drawn, strict=True))])
+        draw, rng = self.draw, keyed_generator(rows[0][0])
+        if len(self.unknowns) > 1:
+            return [self._joined(draw(rng, *row)) for row in zip(*rows[1:], strict=False)]
+        plain, (unknown,) = self._plain, self.unknowns
+        drawn = [y if type(y := draw(rng, x)) in plain else _checked(unknown, y) for x in rows[1]]
+        return np.array(drawn).reshape(len(drawn), -1)
 
-    def _checked(self, number: int, drawn: Any) -> Array:
-        name, like = self.unknowns[number].name, self.unknowns[number].value
-        values = np.asarray(drawn, FLOAT)
-        if values.shape[1:] != like.shape and not values[0].size == like.size == 1:
+    def _joined(self, drawn: Any) -> Array:
+        listed = isinstance(drawn, list | tuple) or np.ndim(drawn) > 0
+        if not listed or len(drawn) != len(self.unknowns):
+            names = ", ".join(unknown.name for unknown in self.unknowns)
             raise ValueError(
-                f"The proposal for {name!r} drew shape {values.shape[1:]}. It must be {like.shape}."
+                f"`draw` returned {drawn!r:.80}. Return one value for each of {names}."
             )
-        if like.dtype != FLOAT and (values != np.rint(values)).any():
+        return np.concatenate(list(map(_checked, self.unknowns, drawn)), axis=None)
+
+
+def _checked(unknown: Unknown, drawn: Any) -> Array:
+    """Return a copy of a candidate; raise unless the variable can hold it."""
+    name, like = unknown.name, unknown.value
+    if type(drawn) is np.ndarray and drawn.shape == like.shape and drawn.dtype == like.dtype:
+        return drawn.copy()
+    values = numbers_from(drawn, f"The proposal for {name!r}")
+    if not fits(values.shape, like.shape):
+        raise ValueError(
+            f"The proposal for {name!r} drew shape {values.shape}. It must be {like.shape}."
+        )
+    if like.dtype != FLOAT and values.dtype == FLOAT:
+        broken = ~np.isfinite(values) | (values != np.rint(values))
+        if broken.any():
             raise ValueError(
-                f"{name!r} holds integers, but its proposal drew "
-                f"{values[values != np.rint(values)][0]}. Draw whole numbers, or start from floats."
+                f"{name!r} is discrete, but its proposal drew {values[broken][0]}. Draw whole "
+                "numbers."
             )
-        return values.reshape(len(values), -1)
+    return values.reshape(like.shape).astype(like.dtype)
 
 
 class _Hastings(Callback):
+    """Takes the current values, then the candidate's."""
+
     def __init__(self, logq: Callable[[Any, Any], Any]) -> None:
         self.logq = logq
 
     def __call__(self, *rows: Array) -> Any:
         half = len(rows) // 2
-        old, new = rows if half == 1 else (zip(*r, strict=True) for r in (rows[:half], rows[half:]))
-        logq = self.logq
-        pairs = np.array([(logq(x, y), logq(y, x)) for x, y in zip(old, new, strict=True)], FLOAT)
-        log_q_reverse, log_q_forward = pairs.reshape(len(pairs), 2, -1).sum(axis=2).T
-        with np.errstate(invalid="ignore"):
-            return log_q_reverse - log_q_forward
+        log_q_forward = self._each([x.copy() for x in rows[half:]], [x.copy() for x in rows[:half]])
+        return list(map(operator.sub, self._each(rows[:half], rows[half:]), log_q_forward))
+
+    def _each(self, to: Sequence[Any], given: Sequence[Any]) -> list[float]:
+        sides = (to[0], given[0]) if len(to) == 1 else (zip(*x, strict=False) for x in (to, given))
+        return [
+            float(value if isinstance(value, float) else numbers_from(value, "`logq`").sum())
+            for value in map(self.logq, *sides)
+        ]
 
 
 class Custom(Proposal):

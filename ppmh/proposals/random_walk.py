@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import Distribution
 from ppmh.graph import FLOAT, Node, Noise, as_array
 from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
-from ppmh.proposals.conditional import fitted
-from ppmh.proposals.custom import Custom
-from ppmh.proposals.foreign import draw_foreign, is_foreign, logq_foreign
+from ppmh.proposals.conditional import fitted, is_distribution
 
 
 class RandomWalk(Proposal):
@@ -26,7 +23,7 @@ class RandomWalk(Proposal):
     def __init__(self, increment: Any = None, *, scale: Any = None, cov: Any = None) -> None:
         if sum(option is not None for option in (increment, scale, cov)) > 1:
             raise ValueError("Give RandomWalk only one of an increment, `scale` and `cov`.")
-        if not (increment is None or isinstance(increment, Distribution) or is_foreign(increment)):
+        if not (increment is None or is_distribution(increment)):
             raise TypeError(
                 f"RandomWalk's increment must be a distribution, not {increment!r}. For a normal "
                 "step, write RandomWalk(scale=...)."
@@ -49,27 +46,23 @@ class RandomWalk(Proposal):
     def setup(self, block: Block) -> None:
         values = [unknown.value for unknown in block.unknowns]
         self.like = values[0] if len(values) == 1 else flatten(values)
-        if isinstance(self.increment, Distribution):
-            for unknown in block.unknowns:
-                if unknown.value.dtype != self.like.dtype:
-                    raise ValueError(f"{unknown.name!r} is discrete: give it a step of its own.")
-            self.increment = fitted(self.increment.map(block.target.resolve), self.like, str(block))
-        elif self.increment is not None:
-            self.in_python = Custom(self._draw, self._logq).bind(block)
+        if self.increment is not None:
+            self.increment = fitted(self.increment, block.unknowns).map(block.target.resolve)
         elif self.factor is not None and len(self.factor) != self.like.size:
             raise ValueError(
                 f"RandomWalk's cov has shape {self.factor.shape}, but {block} has "
                 f"{self.like.size} elements. Give a square matrix of that size."
             )
-        elif self.scale.shape != self.like.shape[self.like.ndim - self.scale.ndim :]:
+        elif self.scale.ndim > max(self.like.ndim, 1) or any(
+            have not in (1, want)
+            for have, want in zip(self.scale.shape[::-1], (*self.like.shape[::-1], 1), strict=False)
+        ):
             raise ValueError(
                 f"RandomWalk's scale has shape {self.scale.shape}, but {block} has shape "
                 f"{self.like.shape}. Give one number, or one per element."
             )
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        if is_foreign(self.increment):
-            return self.in_python.propose(point, noise, turn)
         if self.increment is not None:
             step = self.increment.map(point.__getitem__).sample(noise)
         elif self.factor is not None:
@@ -87,14 +80,3 @@ class RandomWalk(Proposal):
             log_q_reverse = self.increment.map(candidate.point.__getitem__).logp(-step)
             candidate.log_hastings += m.sum(log_q_reverse - log_q_forward)
         return candidate
-
-    def _draw(self, rng: np.random.Generator, *values: Any) -> Any:
-        step = np.ravel(draw_foreign(self.increment, rng, self.like.shape))
-        parts = np.split(step, np.cumsum([np.size(x) for x in values[:-1]], dtype=int))
-        new = [x + part.reshape(np.shape(x)) for x, part in zip(values, parts, strict=True)]
-        return new if len(new) > 1 else new[0]
-
-    def _logq(self, to: Any, given: Any) -> Any:
-        if isinstance(to, tuple):
-            to, given = (np.concatenate([np.ravel(x) for x in side]) for side in (to, given))
-        return logq_foreign(self.increment, to - given)
