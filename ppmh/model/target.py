@@ -12,6 +12,7 @@ from ppmh.graph.control import CALL
 from ppmh.graph.indexing import GATHER
 from ppmh.graph.rewrites import reduced_sum
 from ppmh.graph.traverse import substitute_into
+from ppmh.model.dependents import Dependents
 from ppmh.model.model import Model
 from ppmh.model.recentring import Recentring, find_recentrings
 from ppmh.model.variables import RandomVariable, fitted_to_data
@@ -69,6 +70,7 @@ class Target:
         self._resolved = {node: as_node(node.attr.default) for node in model.data_vars}
         self._stages: list[dict[Node, Node]] = []
         self._masks: dict[Node, int] = {}
+        self._index: tuple[tuple[int, ...], Dependents] | None = None
 
         for variable in model.variables.values():
             self._add_variable(variable, variable.node in unconstrained)
@@ -113,8 +115,15 @@ class Target:
 
     def terms_of(self, coordinates: Iterable[Node]) -> list[Term]:
         """Return the terms that change with any of these coordinates."""
-        wanted = self.mask(coordinates)
-        return [term for term in self.terms if self.mask([term.total]) & wanted]
+        return [self.terms[number] for number in self.index.terms_of(self.mask(coordinates))]
+
+    @property
+    def index(self) -> Dependents:
+        """What depends on each coordinate. Proposals add to `cached` while they are set up."""
+        lengths = len(self.terms), len(self.boxes), len(self.cached)
+        if self._index is None or self._index[0] != lengths:
+            self._index = lengths, Dependents(self)
+        return self._index[1]
 
     def _add_variable(self, variable: RandomVariable, unconstrained: bool) -> None:
         name, dist = variable.name, variable.dist.map(self.resolve)

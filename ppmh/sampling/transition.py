@@ -10,6 +10,8 @@ from ppmh.proposals.base import Proposal
 from ppmh.sampling.accept import acceptance_probability, accepts
 from ppmh.sampling.nan_log import NanLog
 
+_FEW_STEPS = 2  # with these, copying the whole state at every move is cheaper than sharing it
+
 
 def _decide(
     proposal: Proposal, point: Point, noise: Noise, turn: Node, tuning: Node, nans: NanLog
@@ -62,8 +64,18 @@ def transition(
     def sweep(index: Node, point: Point, totals: list[Node]) -> tuple[Point, list[Node]]:
         own = noise.fork(made + index)
         for number, proposal in enumerate(proposals):
+            point = point.rebased() if len(proposals) > _FEW_STEPS else point
             point, accepted = _step(proposal, point, own, tuning, nans)
             totals[number] += accepted
         return point, totals
 
     return point.repeat(sweeps, tallies or [0.0] * len(proposals), sweep)
+
+
+def watched(proposals: Sequence[Proposal], point: Point, rates: Sequence[Node]) -> dict[str, Node]:
+    """Return what the steps' warm-ups see, each under its step's number."""
+    return {
+        f"{number}/{name}": node
+        for number, (proposal, rate) in enumerate(zip(proposals, rates, strict=True))
+        for name, node in (proposal.watch(point) | {"accepted": rate}).items()
+    }

@@ -1,0 +1,54 @@
+"""Decides whether steps are the same as in an earlier run, so that its plan can serve again."""
+
+from collections.abc import Hashable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ppmh.distributions import Distribution
+from ppmh.graph import Node
+from ppmh.proposals.base import Proposal
+from ppmh.proposals.custom import Custom
+from ppmh.sampling.step import Assignment
+
+
+class _Same:
+    """Equal only to a wrapper of the very same object, which it keeps alive."""
+
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+
+    def __hash__(self) -> int:
+        return id(self.thing)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.thing is self.thing
+
+
+def _is_ours(thing: Any) -> bool:
+    return str(thing.__module__).startswith("ppmh.")
+
+
+def _describe(thing: Any) -> Hashable:
+    if thing is None or isinstance(thing, bool | int | float | str | np.generic | np.dtype):
+        return type(thing), thing
+    if isinstance(thing, np.ndarray):
+        return thing.dtype, thing.shape, thing.tobytes()
+    if isinstance(thing, list | tuple):
+        return tuple(map(_describe, thing))
+    if isinstance(thing, Node):
+        return _Same(thing)
+    if type(thing) is Custom:  # its functions run during sampling, so they are never out of date
+        return Custom, *((k, _Same(v)) for k, v in vars(thing).items())
+    if isinstance(thing, Proposal | Distribution) and _is_ours(type(thing)):
+        return type(thing), *((k, _describe(v)) for k, v in vars(thing).items())
+    if isinstance(thing, FunctionType) and _is_ours(thing):
+        return thing.__code__, _describe([cell.cell_contents for cell in thing.__closure__ or ()])
+    # A user's function or class is traced once, and may read anything that has changed since.
+    return object()
+
+
+def description(assignments: Sequence[Assignment]) -> Hashable:
+    """Return a value that equals an earlier one only if the same plan results."""
+    return tuple((_describe([a.variables, a.proposal]), a.is_default) for a in assignments)
