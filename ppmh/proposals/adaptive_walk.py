@@ -41,6 +41,7 @@ class AdaptiveWalk(Proposal):
         last_move = {
             "candidate": np.zeros(size),
             "candidate_log_density": np.nan,
+            "change": 0.0,
             "probability": 0.0,
             "kind": WALK,
         }
@@ -81,13 +82,14 @@ class AdaptiveWalk(Proposal):
         move = {
             "candidate": self.block.position(candidate.point),
             "candidate_log_density": log_density,
+            "change": candidate.log_target_ratio(),
             "probability": probability,
             "kind": candidate.notes["kind"],
         }
         return {
             self.log_scale: self.log_scale + self.nudge(candidate, probability, WALK),
             **{self.last_move[name]: value for name, value in move.items()},
-            **self.scout.learn(candidate.log_target_ratio()),
+            **self.scout.learn(move["change"]),
         }
 
     def watch(self, point: Point) -> dict[str, Node]:

@@ -152,6 +152,13 @@ class Proposal:
         position, log_hastings = self.suggest(self.block.position(point), noise)
         return Candidate(point, self.block.at(point, position, noise), log_hastings)
 
+    def alternatives(self, noise: Noise) -> Sequence[tuple[Proposal, Node, Node]]:
+        """Return the proposals that act in this one's place, if it only chooses among them.
+
+        Each comes with whether it is chosen, and a per-chain setting for its acceptance rate.
+        """
+        return ()
+
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         """Return new values of per-chain settings, given the chance of acceptance.
 

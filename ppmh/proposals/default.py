@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
+from ppmh.model.black_box import BoxCall
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.exchange import Exchange
 from ppmh.proposals.fitted import Fitted
@@ -29,10 +30,12 @@ class Discrete(Proposal):
         return (Gibbs() if few and not block.calls_python else IntegerWalk()).bind(block)
 
 
-def _feeding_black_boxes(model: Model) -> set[Node]:
+class _ThroughBlackBoxes(Hamiltonian):
+    recentres = False  # or moving a parent would move these too, and cost a call
+
+
+def _feeding(model: Model, boxes: Sequence[Node]) -> set[Node]:
     """Return the variables whose moves change a black box's input, through bounds too."""
-    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
-    boxes = [node for node in toposort([*parameters, *model.potentials]) if node.op is CALL]
     feeding = set(inputs_of(boxes))
     for node in reversed(model.free_RVs):
         if node in feeding and node.dtype == FLOAT:
@@ -41,14 +44,26 @@ def _feeding_black_boxes(model: Model) -> set[Node]:
     return feeding
 
 
+def _guides_a_path(box: Node) -> bool:
+    """A noisy box's gradient does not: fresh noise would decide every path's acceptance."""
+    return isinstance(box.attr, BoxCall) and box.attr.has_gradient and not box.attr.noisy
+
+
 def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[list[Node], Proposal]]:
     """Split variables into groups that move together, each with its proposal."""
-    opaque = _feeding_black_boxes(model)
+    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
+    boxes = [node for node in toposort([*parameters, *model.potentials]) if node.op is CALL]
+    costly = _feeding(model, boxes)
+    opaque = _feeding(model, [box for box in boxes if not _guides_a_path(box)])
     variables = [node for node in variables if node.size]
     continuous = [node for node in variables if node.dtype == FLOAT]
     groups: list[tuple[list[Node], Proposal]] = [
         *(([node], Discrete()) for node in variables if node.dtype != FLOAT),
         ([node for node in continuous if node in opaque], Fitted()),
-        ([node for node in continuous if node not in opaque], Hamiltonian()),
+        (
+            [node for node in continuous if node in costly and node not in opaque],
+            _ThroughBlackBoxes(),
+        ),
+        ([node for node in continuous if node not in costly], Hamiltonian()),
     ]
     return [group for group in groups if group[0]]

@@ -59,7 +59,7 @@ class Scout:
 
         tuner[self.active], tuner[self.strides] = True, 1e-10 * strides
         window = yield 3 if tuner.chains > 2 else 5
-        noise = _noise_level(window["candidate_log_density"])
+        noise = _noise_level(window["change"])
         tuner[self.learning], tuner[self.strides] = True, strides
         tuner[self.tolerance] = tolerance = 2 + 3 * noise
         grew, shrank = np.zeros((2, size), bool)
@@ -78,11 +78,9 @@ class Scout:
         return np.exp(np.median(np.log(np.abs(strides)), axis=0)) / math.sqrt(2 * tolerance), noise
 
 
-def _noise_level(values: Array) -> float:
-    """Return the spread of each chain's log-densities at nearly the same point."""
-    finite = np.isfinite(values)
-    spreads = [
-        row[kept].std(ddof=1) for row, kept in zip(values, finite, strict=True) if kept.sum() > 1
-    ]
-    noise = max(float(np.mean(spreads or [0.0])), 1 - finite.mean())  # an estimate can be zero
+def _noise_level(changes: Array) -> float:
+    """Return the sd of the log-density, from its changes over steps of almost no length."""
+    finite = changes[np.isfinite(changes)]
+    noise = math.sqrt(np.square(finite).sum() / max(2 * finite.size, 1))
+    noise = max(noise, 1 - finite.size / changes.size)  # an estimate can be zero
     return noise if noise > _SILENT else 0.0

@@ -38,6 +38,16 @@ def _step(
         point, new = _decide(proposal, point, noise.fork(turn), turn, tuning, nans)
         return point, [old + more for old, more in zip(counts, new, strict=True)]
 
+    if alternatives := proposal.alternatives(noise):
+        rates = [as_node(0.0)]
+        for other, chosen, memory in alternatives:
+
+            def act(_: Node, at: Point, __: Any, other: Any = other, memory: Any = memory) -> Any:
+                at, rate = _step(other, at, noise, tuning, nans)
+                return at.given({memory: rate}), [rate]
+
+            point, rates = point.repeat(chosen, rates, act)
+        return point, rates[0]
     if isinstance(proposal.passes, int) and proposal.passes == 1:
         point, (accepted, tried) = _decide(proposal, point, noise, as_node(0), tuning, nans)
     else:
