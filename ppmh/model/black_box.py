@@ -88,17 +88,19 @@ class BoxCall(Callback):
         return bound
 
     def __call__(self, *rows: Array) -> Any:
-        function, results = self.function, []
-        own = [array.copy() for array in rows]  # `rows` stay as they are, to report an error
-        try:
+        function, results, scalar = self.function, [], not self.shape
+        try:  # on copies, so that an error can report the point as it was given
             if self.vectorized:
-                return self.checked(self._apply(own), (len(rows[0]),))
-            plain, scalar = not (self.constants or self.noisy), not self.shape
-            for row in zip(*own, strict=False):
-                result = function(*row) if plain else self._apply(row)
-                results.append(
-                    result if scalar and isinstance(result, float) else self.checked(result, ())
-                )
+                return self.checked(self._apply([x.copy() for x in rows]), (len(rows[0]),))
+            if len(rows) == 1 and not (self.constants or self.noisy):
+                calls = map(function, rows[0].copy())
+            else:
+                calls = map(self._apply, zip(*[x.copy() for x in rows], strict=False))
+            for result in calls:
+                plain = scalar and isinstance(result, float)
+                results.append(result if plain else self.checked(result, ()))
+            if len(results) < len(rows[0]):  # `map` takes this exception for its own end
+                raise RuntimeError(f"The {self} raised StopIteration.")
             return results
         except Exception as error:
             if (
@@ -114,6 +116,8 @@ class BoxCall(Callback):
         return [*results, *self(*(array[len(results) :] for array in rows))]
 
     def _apply(self, arguments: Sequence[Any]) -> Any:
+        if not (self.constants or self.noisy):
+            return self.function(*arguments)
         inputs = list(arguments)
         options = {"rng": keyed_generator(inputs.pop().flat[0])} if self.noisy else {}
         for at in sorted(self.constants):

@@ -1,7 +1,6 @@
 """A proposal written in any Python."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,12 @@ from ppmh.proposals.base import Block, Candidate, Proposal, unflatten
 
 
 class _Draw(Callback):
-    """Returns each chain's candidate as one vector. The chains draw in turn from one generator."""
+    """Returns each chain's candidate, several variables as one vector. Chains draw in turn."""
 
     def __init__(self, draw: Callable[..., Any], block: Block) -> None:
         self.draw, self.unknowns = draw, block.unknowns
         values = [unknown.value for unknown in block.unknowns]
-        self.shape = (sum(value.size for value in values),)
+        self.shape = values[0].shape if len(values) == 1 else (sum(x.size for x in values),)
         self.dtype = FLOAT if any(value.dtype == FLOAT for value in values) else INT
         # Results of these types need no check and no copy.
         plain = (float, np.float64) if self.dtype == FLOAT else (int, np.int64)
@@ -32,8 +31,7 @@ class _Draw(Callback):
         if len(self.unknowns) > 1:
             return [self._joined(draw(rng, *row)) for row in zip(*rows[1:], strict=False)]
         plain, (unknown,) = self._plain, self.unknowns
-        drawn = [y if type(y := draw(rng, x)) in plain else _checked(unknown, y) for x in rows[1]]
-        return np.array(drawn).reshape(len(drawn), -1)
+        return [y if type(y := draw(rng, x)) in plain else _checked(unknown, y) for x in rows[1]]
 
     def _joined(self, drawn: Any) -> Array:
         listed = isinstance(drawn, list | tuple) or np.ndim(drawn) > 0
@@ -72,16 +70,18 @@ class _Hastings(Callback):
         self.logq = logq
 
     def __call__(self, *rows: Array) -> Any:
-        half = len(rows) // 2
-        log_q_forward = self._each([x.copy() for x in rows[half:]], [x.copy() for x in rows[:half]])
-        return list(map(operator.sub, self._each(rows[:half], rows[half:]), log_q_forward))
-
-    def _each(self, to: Sequence[Any], given: Sequence[Any]) -> list[float]:
-        sides = (to[0], given[0]) if len(to) == 1 else (zip(*x, strict=False) for x in (to, given))
+        logq, half = self.logq, len(rows) // 2
+        sides: Any = (*rows, *map(np.ndarray.copy, rows))  # `logq` may overwrite what it gets
+        if half > 1:
+            sides = [zip(*sides[at : at + half], strict=False) for at in range(0, 4 * half, half)]
         return [
-            float(value if isinstance(value, float) else numbers_from(value, "`logq`").sum())
-            for value in map(self.logq, *sides)
+            _total(logq(x, y)) - _total(logq(y_again, x_again))  # reverse less forward
+            for x, y, x_again, y_again in zip(*sides, strict=False)
         ]
+
+
+def _total(log_q: Any) -> float:
+    return float(log_q if isinstance(log_q, float) else numbers_from(log_q, "`logq`").sum())
 
 
 class Custom(Proposal):
@@ -114,7 +114,7 @@ class Custom(Proposal):
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         old = self.block.values(point)
-        drawn = unflatten(call(_Draw(self.draw, self.block), noise.key(), *old), old)
+        drawn = unflatten(m.ravel(call(_Draw(self.draw, self.block), noise.key(), *old)), old)
         new = [m.cast(value, like.dtype) for value, like in zip(drawn, old, strict=True)]
         candidate = self.block.candidate(point, new, noise)
         if self.logq is not None:

@@ -127,12 +127,16 @@ class SharedCalls(Callback):
         self.stays = False
         self._cost = self._last_cost = 0.0  # seconds per row, net of the cost of sending it
         self._slow_seconds = 0.0
+        self._untimed = 0  # batches to go before a cheap box is timed again
         self._packed: bytes | None = None
         self._trial: tuple[list[Array], Any] | None = None
 
     def __call__(self, *rows: Array) -> Any:
+        if self._untimed or self.stays:
+            self._untimed -= 1
+            return self.box(*rows)
         count = len(rows[0])
-        shares = 1 if self.stays else min(count, int(count * self._cost / _LEAST_SHARE))
+        shares = min(count, int(count * self._cost / _LEAST_SHARE))
         helpers = self._ready_workers()[: shares - 1] if shares > 1 and self._trial else []
         if not helpers:
             results = self._timed(rows)
@@ -158,6 +162,8 @@ class SharedCalls(Callback):
         cost = (time.perf_counter() - began) / len(results)
         if cost * len(results) > _LEAST_SHARE / 2:
             cost -= _SECONDS_PER_BYTE * (sum(x[0].nbytes for x in rows) + 8 * np.size(results[0]))
+        else:
+            self._untimed = 20
         # One slow batch proves nothing: it may have imported or compiled something.
         self._cost, self._last_cost = min(cost, self._last_cost), cost
         return results

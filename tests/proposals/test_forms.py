@@ -292,7 +292,7 @@ def test_a_misfit_is_an_error(names, proposal, words):
 
 
 def test_another_variable_cannot_enter_code_that_needs_numbers():
-    with pm.Model(), pytest.raises(TypeError, match="uses the variable a.*pm.math"):
+    with pm.Model(), pytest.raises(TypeError, match=r"uses the variable a.*pm\.math"):
         a, b = pm.Normal("a"), pm.Normal("b")
         run([b], needing_numbers(lambda b: pm.Normal.dist(a + b)), 5)
 
