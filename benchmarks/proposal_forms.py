@@ -90,7 +90,7 @@ FORMS = {
         BY_HAND,
         100_000,
     ),
-    "... returning a Poisson": (lambda k: pm.Poisson.dist(k + 1), POISSON, 40_000),
+    "... returning a Poisson": (lambda k: pm.Poisson.dist(k + 1), POISSON, 100_000),
     "SciPy, compiled family": (EXPON, with_scipy(lambda x: EXPON), 100_000),
     "SciPy, other family": (RAYLEIGH, with_scipy(lambda x: RAYLEIGH), 4000),
     "function, compiled family": (known, with_scipy(known), 100_000),

@@ -14,6 +14,7 @@ from ppmh.graph.control import CALL
 from ppmh.model.point import Point
 from ppmh.model.target import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
+from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.custom import Custom
 from ppmh.proposals.foreign import as_distribution, draw_foreign, is_foreign, logq_foreign
 from ppmh.proposals.tracing import Branches, trace
@@ -83,7 +84,7 @@ def _fitted_to_block(dists: list[Any], block: Block) -> list[Distribution]:
 
 
 def _draws_in_python(dist: Distribution) -> bool:
-    drawn = dist.sample(Noise(placeholder("key", (), INT)))
+    drawn = dist.sample(CountNoise(placeholder("key", (), INT)))
     return any(node.op is CALL for node in toposort([drawn]))
 
 
@@ -143,7 +144,7 @@ class Conditional(Proposal):
 
         old = self.block.values(point)
         forward = given(point, old)
-        new = [dist.sample(noise) for dist in forward]
+        new = [dist.sample(CountNoise(noise.key())) for dist in forward]
         new = unflatten(new[0], old) if joint else new
         candidate = self.block.candidate(point, new, noise)
         log_q_forward, log_q_reverse = log_q(new, forward), log_q(old, given(candidate.point, new))

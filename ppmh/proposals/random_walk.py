@@ -9,6 +9,7 @@ from ppmh.graph import FLOAT, Node, Noise, as_array
 from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
 from ppmh.proposals.conditional import fitted, is_distribution
+from ppmh.proposals.count_noise import CountNoise
 
 
 class RandomWalk(Proposal):
@@ -64,7 +65,7 @@ class RandomWalk(Proposal):
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         if self.increment is not None:
-            step = self.increment.map(point.__getitem__).sample(noise)
+            step = self.increment.map(point.__getitem__).sample(CountNoise(noise.key()))
         elif self.factor is not None:
             step = self.factor @ noise.standard_normal(self.like.size)
         else:

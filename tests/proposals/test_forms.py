@@ -11,6 +11,7 @@ from scipy import stats
 import ppmh as pm
 from ppmh.graph import INT, Noise, as_node, placeholder
 from ppmh.proposals import Custom, RandomWalk
+from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.foreign import STANDARD, as_distribution
 from ppmh.proposals.tracing import trace
 from ppmh.sampling import accept, transition
@@ -104,7 +105,8 @@ DISCRETE = {
     "listed values": (stats.rv_discrete(values=(range(20), ROWS[0] / ROWS[0].sum())), 600),
     "function of frozen": (lambda k: stats.poisson(k + 1), 1500),
     "cases": (lambda k: pm.DiracDelta.dist(1) if k == 0 else stats.randint(k - 2, k + 3), 3000),
-    "cases in NumPy": (lambda k: pm.Poisson.dist(k) if k > 0 else pm.Poisson.dist(2 - k), 600),
+    "cases of counts": (lambda k: pm.Poisson.dist(k) if k > 0 else pm.Poisson.dist(2 - k), 3000),
+    "cases in SciPy": (lambda k: stats.geom(1 / k, loc=-1) if k > 1 else stats.geom(0.5, -1), 400),
     "table": (lambda k: pm.Categorical.dist(ROWS[k] / ROWS[k].sum()), 1000),
     "custom": (Custom(lambda rng, k: k + rng.choice([-1, 1]), symmetric=True), 3000),
     "increment": (RandomWalk(pm.DiscreteUniform.dist(-2, 4)), 3000),
@@ -233,6 +235,20 @@ def test_a_compiled_family_agrees_with_scipy(name):
     draws = ours.with_shape(2000).sample(Noise(as_node(1))).eval()
     cut = frozen.ppf(0.3)
     assert_mean(draws.reshape(4, -1) <= cut, frozen.cdf(cut))
+
+
+@pytest.mark.parametrize("mean", [1e-9, 0.02, 0.7, 3, 9, 30, 1e3, 1e6])
+def test_compiled_counts_invert_their_distribution(monkeypatch, mean):
+    tails = np.geomspace(2.0**-53, 0.47, 60)
+    tails = np.concatenate([tails, 1 - tails[tails > 1e-12]])
+    monkeypatch.setattr(CountNoise, "random", lambda *_: as_node(tails))
+    noise = CountNoise(as_node(0))
+    cases = [(noise.poisson(as_node(mean)), stats.poisson(mean))]
+    for n in (math.ceil(mean), math.ceil(30 * mean)):
+        for p in (mean / n, 1 - mean / n):
+            cases.append((noise.binomial(as_node(n), as_node(p)), stats.binom(n, p)))
+    for drawn, exact in cases:
+        assert np.all((exact.sf(drawn.eval()) <= tails) & (tails < exact.sf(drawn.eval() - 1)))
 
 
 def test_tracing_follows_every_path_or_gives_up():
