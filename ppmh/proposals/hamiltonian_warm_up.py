@@ -168,14 +168,14 @@ class HamiltonianWarmUp:
                 break
             self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
-            draws, _ = proposal.warp.applied(tuner, *(window[key][self.leaders] for key in _DRAWS))
+            x, g = (window[key][self.leaders if self.apart.any() else ...] for key in _DRAWS)
+            draws, _ = proposal.warp.applied(tuner, x, g)
             slowest, earlier = slowest_correlation(draws), slowest
             # At a hard wall, acceptance depends on the path's length and not on the step.
             stalled |= number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
             last = number >= 1 and (slowest < 0.6 or stalled)
             last |= tuner.remaining is not None and tuner.remaining < 2 * length
-            pooled = (window[key][self.leaders].reshape(-1, self.size) for key in _DRAWS)
-            proposal.warp.fit(tuner, *pooled)
+            proposal.warp.fit(tuner, x.reshape(-1, self.size), g.reshape(-1, self.size))
             self._refit(window)
             duration = max(self.duration, QUARTER_TURN)
             if number and not last:

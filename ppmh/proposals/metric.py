@@ -14,7 +14,7 @@ from ppmh.proposals.base import Block, Tuner
 
 LARGEST_DENSE = 40
 _LARGEST_FULL_RANK = 256
-_RANK_BEYOND = 32
+_RANK_BEYOND, _DRAWS_BEYOND = 32, 200
 _CHUNK = 8  # directions per pass over a vector
 _WORTH_A_DIRECTION = np.log(1.3)  # its scale's distance from the diagonal's
 
@@ -98,8 +98,9 @@ def fisher_fit(x: Array, g: Array, before: Fit, correlations: bool) -> Fit:
     """Fit rows of centred draws and gradients."""
     diagonal = fisher_scales(x, g, before.diagonal)
     if correlations and len(diagonal) > 1:
+        every = len(x) // _DRAWS_BEYOND + 1 if len(diagonal) > _LARGEST_FULL_RANK else 1
         try:
-            return Fit(diagonal, *_directions(x / diagonal, g * diagonal))
+            return Fit(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))
         except np.linalg.LinAlgError:  # no chain moved, or something overflowed
             pass
     return Fit(diagonal, before.directions[:, :0], before.scales[:0])
@@ -111,22 +112,26 @@ def _directions(x: Array, g: Array) -> tuple[Array, Array]:
     Unless draws are plentiful, the scales come from draws that did not choose the directions.
     That shrinks directions of mere chance back to 1.
     """
-    size = x.shape[1]
-    if size > _LARGEST_FULL_RANK:
-        every = -(-len(x) // _LARGEST_FULL_RANK)
-        x, g = x[::every], g[::every]
-    cut = len(x) if len(x) > 30 * size else 3 * len(x) // 4
-    train_x, train_g, basis = x[:cut], g[:cut], None
-    level = np.vdot(train_x, train_x) / size
-    if 2 * cut < size:
-        basis = np.linalg.qr(np.vstack([train_x, train_g]).T)[0]
-        train_x, train_g = train_x @ basis, train_g @ basis
+    count, size = x.shape
+    cut = count if count > 30 * size else 3 * count // 4
+    level = np.vdot(x[:cut], x[:cut]) / size
+    span = None
+    if 2 * cut < size:  # work within the span of the rows, which their inner products describe
+        span = np.vstack([x[:cut], g[:cut]])
+        values, vectors = np.linalg.eigh(span @ span.T)
+        present = values > 1e-9 * values[-1]
+        mixing = vectors[:, present] / np.sqrt(values[present])
+        x, g = (rows @ span.T @ mixing for rows in (x, g))
     shrinkage = 1e-11 if cut > 1.5 * size else 1e-3 if cut > size / 2 else 1.0
-    ridge = np.eye(train_x.shape[1]) * (level * shrinkage)
-    root = np.linalg.cholesky(train_g.T @ train_g + ridge)
-    values, vectors = np.linalg.eigh(root.T @ (train_x.T @ train_x + ridge) @ root)
+    ridge = np.eye(x.shape[1]) * (level * shrinkage)
+    root = np.linalg.cholesky(g[:cut].T @ g[:cut] + ridge)
+    values, vectors = np.linalg.eigh(root.T @ (x[:cut].T @ x[:cut] + ridge) @ root)
     factor = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
     directions = np.linalg.eigh(factor @ factor.T)[1]
-    directions = directions if basis is None else basis @ directions
-    held_out = slice(cut if cut < len(x) else 0, None)
-    return directions, fisher_scales(x[held_out] @ directions, g[held_out] @ directions, 1.0)
+    held_out = slice(cut if cut < count else 0, None)
+    scales = fisher_scales(x[held_out] @ directions, g[held_out] @ directions, 1.0)
+    if span is None:
+        return directions, scales
+    best = np.argsort(-np.abs(np.log(scales)))[:_LARGEST_FULL_RANK]
+    best = best[np.abs(np.log(scales[best])) > _WORTH_A_DIRECTION]
+    return span.T @ (mixing @ directions[:, best]), scales[best]

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +11,16 @@ from ppmh.graph.rewrites import cost
 from ppmh.model.target import Target
 
 _MOST_SWEEPS = 24
+_COLUMNS_IN_CACHE = 64
 _costs: weakref.WeakKeyDictionary[Target, int] = weakref.WeakKeyDictionary()
+
+
+def _centred_series(draws: Array) -> Iterator[Array]:
+    for start in range(0, draws.shape[2], _COLUMNS_IN_CACHE):
+        columns = draws[..., start : start + _COLUMNS_IN_CACHE]
+        centred = columns - columns.mean(axis=1, keepdims=True)
+        sizes = np.abs(centred)
+        yield np.concatenate([centred, sizes - sizes.mean(axis=1, keepdims=True)], axis=2)
 
 
 def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
@@ -19,11 +29,8 @@ def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
     `draws` is shaped (chain, draw, column). Columns that barely change are left out. The
     largest of many estimates is too high by chance; `errors=-1` takes that much off.
     """
-    centred = draws - draws.mean(axis=1, keepdims=True)
-    sizes = np.abs(centred)
-    sizes -= sizes.mean(axis=1, keepdims=True)
     count, slowest = draws.shape[0] * draws.shape[1], 0.0
-    for series in (centred, sizes):
+    for series in _centred_series(draws):
         jumps = series[:, 1:] - series[:, :-1]
         spread = np.einsum("cdk,cdk->k", series, series)
         usable = (np.count_nonzero(jumps, axis=(0, 1)) >= 8) & (spread > 0)
@@ -42,7 +49,7 @@ def sweeps_per_draw(positions: Array, target: Target) -> int:
     if target not in _costs:
         _costs[target] = cost(*target.cached)
     tolerated = min(0.25, 0.02 + _costs[target] / 100_000)
-    slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -1.0)
+    slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -0.5)
     if slowest <= tolerated:
         return 1
     return min(_MOST_SWEEPS, round(0.3 + math.log(tolerated) / math.log(slowest)))

@@ -1,7 +1,7 @@
-"""Pulls in the tails of heavy-tailed coordinates, which paths of bounded length would cut short.
+"""Pulls in long tails, which paths of bounded length would cross slowly or cut short.
 
-A warped coordinate is `x = centre + width sinh(w)`. A tail that falls as a power of x falls
-exponentially in w.
+A warped coordinate is `x = centre + sinh(bend w) / bend`, with a bend for each side. A tail that
+falls as a power of x falls exponentially in w. The long left tail of a log-scale shortens too.
 """
 
 from collections.abc import Callable
@@ -13,59 +13,56 @@ from ppmh import math as m
 from ppmh.graph import Array, Node, loop
 from ppmh.proposals.base import Block, Tuner
 
-_SUSPECT_KURTOSIS = 4.0
-_WORTHWHILE_GAIN = 1.3
+_SUSPECT_KURTOSIS, _SUSPECT_SKEW = 4.0, 0.6
+_BENDS = np.array([1e-12, 0.35, 0.7, 1.4, 2.8])  # per half of the interquartile range; first none
+_WORTHWHILE_GAIN = 1.25
 
 
-def _slope(ratio: Any, width: Any, gradient: Any) -> Any:
-    """Return the gradient in w, Jacobian included, where `ratio` is sinh(w)."""
-    cosh = np.sqrt(1 + ratio * ratio)
-    return gradient * width * cosh + ratio / cosh
+def _slope(bend: Any, offset: Any, gradient: Any) -> Any:
+    """Return the gradient in w, Jacobian included."""
+    sinh = bend * offset
+    cosh = np.sqrt(1 + sinh * sinh)
+    return gradient * cosh + bend * sinh / cosh
 
 
 class Warp:
-    """A width of 0 leaves a coordinate alone. With none warped, the work is skipped.
+    """A bend of 0 leaves a side alone. With none warped, the work is skipped.
 
     It sits in loops of no or one pass. Adding the pass's index, 0, keeps it from being hoisted.
     """
 
     def __init__(self, block: Block) -> None:
-        self.centre, self.width = (block.setting(np.zeros(block.size)) for _ in range(2))
+        self.centre, self.left, self.right = (block.setting(np.zeros(block.size)) for _ in range(3))
         self.used = block.setting(0)
 
-    def _if_used(self, plain: Node, warped: Callable[[Node], Node]) -> Node:
+    def _bend(self, offset: Node) -> Node:
+        return m.where(offset < 0, self.left, self.right)
+
+    def _mapped(self, vector: Node, function: Callable[[Node], Node]) -> Node:
+        """Apply an odd function to the bent distance from the centre."""
+
         def once(_: Node, values: list[Node]) -> list[Node]:
-            return [m.where(self.width > 0, warped(values[0]), values[0])]
+            offset = values[0] - self.centre
+            bend = self._bend(offset)
+            moved = self.centre + m.sign(offset) * function(bend * abs(offset)) / bend
+            return [m.where(bend > 0, moved, values[0])]
 
-        return loop(self.used, [plain], once)[0]
-
-    def _ratio(self, x: Node) -> Node:
-        return (x - self.centre) * (1 / self.width)
+        return loop(self.used, [vector], once)[0]
 
     def inward(self, position: Node) -> Node:
-        """Return w."""
-
-        def arcsinh(x: Node) -> Node:
-            size = abs(ratio := self._ratio(x))
-            return m.sign(ratio) * m.log1p(size + size * size / (1 + m.sqrt(1 + size * size)))
-
-        return self._if_used(position, arcsinh)
+        """Return centre + w."""
+        return self._mapped(position, lambda x: m.log(x + m.sqrt(1 + x * x)))
 
     def outward(self, warped: Node) -> Node:
         """Return x."""
-
-        def sinh(w: Node) -> Node:
-            grown = m.exp(w)
-            return self.centre + (0.5 * self.width) * (grown - 1 / grown)
-
-        return self._if_used(warped, sinh)
+        return self._mapped(warped, lambda w: 0.5 * (m.exp(w) - 1 / m.exp(w)))
 
     def gradient(self, position: Node, gradient: Node) -> Node:
         """Return the gradient in w, from x and the gradient in x."""
 
         def once(zero: Node, values: list[Node]) -> list[Node]:
-            slope = _slope(self._ratio(position + zero), self.width, values[0])
-            return [m.where(self.width > 0, slope, values[0])]
+            offset = position - (self.centre + zero)
+            return [_slope(self._bend(offset), offset, values[0])]
 
         return loop(self.used, [gradient], once)[0]
 
@@ -73,8 +70,9 @@ class Warp:
         """Return log |dx / dw| at the end less that at the start."""
 
         def once(zero: Node, _: list[Node]) -> list[Node]:
-            before, after = (1 + m.square(self._ratio(x + zero)) for x in (start, end))
-            return [0.5 * m.sum(m.where(self.width > 0, m.log(after / before), 0.0))]
+            offsets = (x - (self.centre + zero) for x in (start, end))
+            before, after = (1 + m.square(self._bend(offset) * offset) for offset in offsets)
+            return [0.5 * m.sum(m.log(after / before))]
 
         return loop(self.used, [0.0], once)[0]
 
@@ -83,30 +81,45 @@ class Warp:
 
         The measure is var(w) var(gradient), which is 1 for a normal and more for anything else.
         """
-        squares = np.square(x - x.mean(axis=0))
+        offsets = x - x.mean(axis=0)
+        squares = np.square(offsets)
         variance = squares.mean(axis=0)
-        heavy = np.einsum("ij,ij->j", squares, squares) > _SUSPECT_KURTOSIS * len(x) * variance**2
-        (columns,) = np.nonzero(heavy & (tuner[self.width] == 0))
-        if not len(columns):
+        skew, kurtosis = (np.einsum("ij,ij->j", squares, y) / len(x) for y in (offsets, squares))
+        suspect = (kurtosis > _SUSPECT_KURTOSIS * variance**2) | (
+            np.abs(skew) > _SUSPECT_SKEW * variance**1.5
+        )
+        if not len(columns := np.flatnonzero(suspect)):
             return
         x, g = x[:, columns], g[:, columns]
         low, centre, high = np.sort(x, axis=0)[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
-        width = 0.5 * (high - low)
-        ratio = (x - centre) / width
-        after = np.arcsinh(ratio).var(axis=0) * _slope(ratio, width, g).var(axis=0)
-        better = variance[columns] * g.var(axis=0) > _WORTHWHILE_GAIN * after
-        for setting, fitted in ((self.centre, centre), (self.width, width)):
+        bends, offsets = _BENDS[:, None] / (0.5 * (high - low)), x - centre
+        sides = np.stack([offsets < 0, offsets >= 0]) / len(x)
+
+        def variances(values: Array) -> Array:
+            """Return the variance for each pair of a left and a right bend."""
+            first, second = (np.einsum("bij,sij->sbj", y, sides) for y in (values, values**2))
+            return second[0, :, None] + second[1] - (first[0, :, None] + first[1]) ** 2
+
+        each = bends[:, None]
+        scores = variances(np.arcsinh(each * offsets) / each) * variances(_slope(each, offsets, g))
+        scores[0, 0] /= _WORTHWHILE_GAIN
+        best = np.nan_to_num(scores, nan=np.inf).reshape(-1, len(columns)).argmin(axis=0)
+        bends[0] = 0
+        left, right = (bends[i, range(len(columns))] for i in divmod(best, len(_BENDS)))
+        for setting, fitted in ((self.centre, centre), (self.left, left), (self.right, right)):
             values = tuner[setting]
-            values[columns[better]] = fitted[better]
+            values[columns] = fitted
             tuner[setting] = values
-        tuner[self.used] = tuner[self.used] or better.any()
+        tuner[self.used] = (tuner[self.left] + tuner[self.right]).any()
 
     def applied(self, tuner: Tuner, x: Array, g: Array) -> tuple[Array, Array]:
-        """Return draws and gradients in w."""
+        """Return draws and gradients in the warped coordinates."""
         if not tuner[self.used]:
             return x, g
-        width = tuner[self.width]
-        ratio = (x - tuner[self.centre]) / width
-        return np.where(width > 0, np.arcsinh(ratio), x), np.where(
-            width > 0, _slope(ratio, width, g), g
-        )
+        columns = np.flatnonzero(tuner[self.left] + tuner[self.right])
+        centre, left, right = (tuner[s][columns] for s in (self.centre, self.left, self.right))
+        x, g, offset = x.copy(), g.copy(), x[..., columns] - centre
+        bend = np.where(offset < 0, left, right)
+        x[..., columns] = centre + np.where(bend > 0, np.arcsinh(bend * offset) / bend, offset)
+        g[..., columns] = _slope(bend, offset, g[..., columns])
+        return x, g
