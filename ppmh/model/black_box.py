@@ -3,16 +3,32 @@
 import copy
 import math
 import re
+import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Array, Callback, Node, Shape, as_array, as_node, call
+from ppmh.graph import (
+    FLOAT,
+    Array,
+    Callback,
+    Node,
+    Noise,
+    Shape,
+    as_array,
+    as_node,
+    call,
+    inputs_of,
+)
+from ppmh.graph.node import Symbol
 from ppmh.graph.noise import keyed_generator
 from ppmh.graph.views import as_shape
 from ppmh.model.target import KEY
+
+_noisy_boxes: weakref.WeakKeyDictionary[Symbol, int] = weakref.WeakKeyDictionary()
 
 
 def numbers_from(result: Any, source: str) -> Array:
@@ -227,6 +243,16 @@ class BoxGradient(BoxCall):
         return [*readings, [result]] if len(self.shapes) == 1 else readings
 
 
+def _own_key(inputs: Sequence[Node]) -> Node:
+    """Return a key that no other box has: a product of estimates is biased if they share noise.
+
+    Boxes are numbered by the first variable that they use, so a model built again gets the same.
+    """
+    first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
+    number = _noisy_boxes[first] = _noisy_boxes.get(first, 0) + 1
+    return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
+
+
 def BlackBox(
     fn: Callable[..., Any],
     *inputs: Any,
@@ -259,4 +285,4 @@ def BlackBox(
     names = [node.name or f"input {number}" for number, node in enumerate(nodes, 1)]
     box = BoxFunction(fn, names, vectorized, noisy=rng)
     box.shape, box.grad, box.has_gradient = as_shape(shape), grad, grad is not None
-    return call(box, *nodes, *[KEY] * rng)
+    return call(box, *nodes, *([_own_key(nodes)] if rng else []))

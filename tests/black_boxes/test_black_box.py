@@ -154,6 +154,37 @@ def test_an_unbiased_estimate_gives_the_exact_posterior(vectorized):
     assert np.array_equal(draws_of(estimate, **options | {"draws": 20}), draws[:, :20])
 
 
+def test_each_noisy_box_has_its_own_noise():
+    def noise(_, rng):
+        return rng.standard_normal()
+
+    def drawn():
+        with pm.Model():
+            a, b = pm.Normal("a"), pm.Normal("b")
+            pm.Deterministic(
+                "z", pm.math.stack([pm.BlackBox(noise, x, rng=True) for x in (a, a, b)])
+            )
+            step = pm.MetropolisHastings(proposal=WALK)
+            return pm.sample(300, tune=0, step=step, **QUIET).posterior["z"].values
+
+    z = drawn()
+    assert_mean(z * np.roll(z, 1, axis=2), 0.0)
+    assert np.array_equal(z, drawn())
+
+
+def test_noise_in_separate_likelihoods_is_independent():
+    def estimate(value, t, rng):
+        return -0.5 * (value - t) ** 2 + 0.3 * t * rng.standard_normal() - (0.3 * t) ** 2 / 2
+
+    with pm.Model():
+        t = pm.Normal("t")
+        for name in "xy":
+            logp = lambda value, t: pm.BlackBox(estimate, value, t, rng=True)  # noqa: E731
+            pm.CustomDist(name, t, logp=logp, observed=3.0)
+        result = pm.sample(5000, tune=50, step=pm.MetropolisHastings(proposal=WALK), **QUIET)
+    assert_moments(result.posterior["t"].values, 2.0, 1 / 3)  # shared noise gives a mean of 2.13
+
+
 def test_gradients_reach_each_input():
     a, b, t = placeholder("a"), placeholder("b", (2,)), np.arange(3.0)
     k = pm.math.cast(a, np.dtype(np.int64))
