@@ -9,7 +9,7 @@ import numpy as np
 
 from ppmh.graph import FLOAT, Array, as_array
 from ppmh.sampling.accept import acceptance_probability
-from ppmh.sampling.sample import whole_number
+from ppmh.sampling.options import whole_number
 
 __all__ = ["MarkovChain", "metropolis_hastings"]
 

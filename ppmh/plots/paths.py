@@ -12,7 +12,7 @@ from ppmh.proposals import Block, Candidate, Proposal, RandomWalk
 from ppmh.proposals.base import flatten
 from ppmh.proposals.conditional import as_proposal
 from ppmh.sampling import MetropolisHastings, mh_sample, sample
-from ppmh.sampling.sample import whole_number
+from ppmh.sampling.options import whole_number
 
 _MOST_SPOKES = 500  # beyond this, lines to the rejected candidates hide the path
 _CONTOUR_POINTS = 50

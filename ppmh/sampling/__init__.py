@@ -1,8 +1,17 @@
 """The accept rule, warm-up, the run loop and results."""
 
+from ppmh.sampling.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
 from ppmh.sampling.convergence import ConvergenceWarning
 from ppmh.sampling.function import mh_sample
 from ppmh.sampling.sample import sample
 from ppmh.sampling.step import MetropolisHastings
 
-__all__ = ["ConvergenceWarning", "MetropolisHastings", "mh_sample", "sample"]
+__all__ = [
+    "CheckpointError",
+    "CheckpointWarning",
+    "ConvergenceWarning",
+    "MetropolisHastings",
+    "mh_sample",
+    "read_checkpoint",
+    "sample",
+]

@@ -2,10 +2,12 @@
 
 import dataclasses
 import difflib
+import logging
 import numbers
 import operator
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -68,6 +70,28 @@ def number_between(name: str, value: Any, low: float, high: float) -> float:
     if not low < float(value) < high:
         raise ValueError(f"`{name}` is {value}. It must lie strictly between {low} and {high}.")
     return float(value)
+
+
+def target_accept(value: Any, others: dict[str, Any]) -> float | None:
+    """Return the option, which PyMC also takes as `nuts={"target_accept": ...}`."""
+    nuts = others.get("nuts")
+    if value is None and isinstance(nuts, Mapping) and list(nuts) == ["target_accept"]:
+        value = others.pop("nuts")["target_accept"]
+    return None if value is None else number_between("target_accept", value, 0, 1)
+
+
+@contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    """Drop the log's messages below warnings, if `quiet`."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return not quiet or record.levelno >= logging.WARNING
+
+    logging.getLogger("ppmh").addFilter(is_warning)
+    try:
+        yield
+    finally:
+        logging.getLogger("ppmh").removeFilter(is_warning)
 
 
 def usable_cores() -> int:

@@ -1,37 +1,27 @@
 """`sample`: from a model to labelled, checked draws."""
 
-import operator
+import inspect
 import os
-import time
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
 
 from ppmh.model import Model, modelcontext
+from ppmh.sampling import options
 from ppmh.sampling.chains import Chains
-from ppmh.sampling.convergence import check_convergence, check_nans
+from ppmh.sampling.checkpoint import Checkpoint
+from ppmh.sampling.convergence import check_convergence, check_nans, warn
+from ppmh.sampling.interrupts import stopping_cleanly
+from ppmh.sampling.memory import require_room
 from ppmh.sampling.plan import plan_for
 from ppmh.sampling.progress import Progress
-from ppmh.sampling.results import dataset, inference_data
-from ppmh.sampling.warm_up import warm_up
+from ppmh.sampling.results import inference_data
+from ppmh.sampling.run import Run
+from ppmh.sampling.settings import Settings
 from ppmh.sampling.workers import serving
-
-DEFAULT_CHAINS = 4
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    """Return an option as an int; raise unless it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"`{name}` is {value!r}. It must be an integer of at least {least}.")
-    if value < least:
-        raise ValueError(f"`{name}` is {value}. It must be at least {least}.")
-    return operator.index(value)
-
-
-def seed_sequence(random_seed: Any) -> np.random.SeedSequence:
-    """Return the root of a run's randomness, from None, integers or a NumPy generator."""
-    return np.random.SeedSequence(np.random.default_rng(random_seed).integers(2**63, size=2))
 
 
 def sample(
@@ -44,13 +34,23 @@ def sample(
     step: Any = None,
     initvals: Any = None,
     random_seed: Any = None,
+    var_names: Sequence[str] | None = None,
+    discard_tuned_samples: bool = True,
+    target_accept: float | None = None,
+    target_ess: float | None = None,
+    max_draws: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    temperatures: Any = None,
+    executor: Executor | None = None,
     progressbar: bool = True,
+    quiet: bool = False,
     compute_convergence_checks: bool = True,
     model: Model | None = None,
-    executor: Executor | None = None,
-    temperatures: Any = None,
+    **others: Any,
 ) -> Any:
     """Draw from a model's posterior by Metropolis-Hastings, and return ArviZ inference data.
+
+    Ctrl-C returns the finished draws. Any other exception carries them as `error.idata`.
 
     Args:
         draws: Draws kept per chain.
@@ -61,52 +61,84 @@ def sample(
         step: A `MetropolisHastings` step or a list of them. Other variables get the default.
         initvals: Starting values by name, or a list of such dicts, one per chain.
         random_seed: An integer or a NumPy generator.
+        var_names: The unknowns and deterministics to store; all by default.
+        discard_tuned_samples: If False, the result also has the draws of warm-up.
+        target_accept: The acceptance rate that the default Hamiltonian proposal aims for.
+        target_ess: Go on after `draws` until every element has this bulk ESS and a good R-hat.
+        max_draws: The most draws per chain that `target_ess` may take; 100,000 by default.
+        checkpoint: A file to save the run to. Repeating the call resumes from it.
+        temperatures: Parallel tempering, for a posterior with separate modes.
+        executor: Where black boxes are called, such as a cluster.
         progressbar: Whether a run that takes a while shows its progress.
+        quiet: If True, nothing is printed but warnings.
         compute_convergence_checks: Whether to warn if the draws look unreliable.
         model: The model; the open one by default.
+        **others: PyMC's other options get an error that says what to use.
     """
-    draws, thin = whole_number("draws", draws, 1), whole_number("thin", thin, 1)
-    tune = None if tune is None else whole_number("tune", tune, 0)
-    chains = DEFAULT_CHAINS if chains is None else whole_number("chains", chains, 1)
-    cores_given = cores is not None
-    cores = os.cpu_count() or 1 if cores is None else whole_number("cores", cores, 1)
+    target_accept = options.target_accept(target_accept, others)
+    options.refuse_others(others, _OPTIONS)
+    usable = options.usable_cores() if cores is None else options.whole_number("cores", cores, 1)
     model = modelcontext(model)
-    plan = plan_for(model, step, chains, temperatures)
+    settings = Settings.checked(
+        model, draws, tune, thin, chains, initvals, random_seed, var_names,
+        discard_tuned_samples, target_ess, max_draws,
+    )  # fmt: skip
+    require_room({x: model[x].size for x in settings.var_names}, settings.chains, settings.rows)
+    with options.silenced(quiet):
+        plan = plan_for(model, step, settings.chains, temperatures, target_accept)
 
-    began = time.perf_counter()
-    with (
-        Chains(plan, chains, cores, seed_sequence(random_seed)) as run,
-        Progress(progressbar) as bar,
-        serving(run.machine, cores, executor, cores_given),
-    ):
-        run.start(initvals)
-        bar.phase("Warming up", tune)
-        tune, sweeps = warm_up(run, tune)
-        run[plan.tuning], run[plan.recording], run[plan.sweeps] = False, True, sweeps * thin
-        bar.phase("Sampling", draws)
-        records = {x: run.empty(x, draws) for x in (*plan.outputs.values(), *plan.stats.values())}
-        run.advance(range(draws), records)
+    with ExitStack() as stack:
+        saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
+        if saved and saved.entropy and random_seed is None:
+            settings.entropy = saved.entropy
+        seed = np.random.SeedSequence(settings.entropy)
+        state = stack.enter_context(Chains(plan, settings.chains, usable, seed))
+        stack.enter_context(serving(state.machine, usable, executor, cores is not None))
+        bar = stack.enter_context(closing(Progress(bool(progressbar) and not quiet)))
+        run = Run(state, settings, bar)
+        if saved:
+            saved.attach(run)
+        is_whole = _complete(run, saved)
 
-    posterior = {name: records[node] for name, node in plan.outputs.items()}
-    stats = {name: records[node] for name, node in plan.stats.items()}
-    attrs = {
-        "sampling_time": time.perf_counter() - began,
-        "tuning_steps": tune,
-        "transitions_per_draw": sweeps * thin,
-    }
-    stat_dims = {name: list(axes) for name, axes in plan.stat_axes.items()}
-    stat_coords = {dim: labels for axes in plan.stat_axes.values() for dim, labels in axes.items()}
-    labelled: dict[str, Any] = {"dims": model.named_vars_to_dims, "coords": model.coords}
-    result = inference_data(
-        {
-            "posterior": dataset(posterior, **labelled, **attrs),
-            "sample_stats": dataset(stats, dims=stat_dims, coords=stat_coords),
-            "observed_data": dataset(
-                {k: np.array(v, ndmin=1) for k, v in plan.target.observed.items()}, (), **labelled
-            ),
-        }
-    )
-    check_nans(*plan.nans.read(run))
-    if compute_convergence_checks:
-        check_convergence(plan, posterior, stats)
+    with run.carried_by_errors():
+        result = inference_data(run.groups())
+        _check(run, is_whole, compute_convergence_checks)
     return result
+
+
+_OPTIONS = list(inspect.signature(sample).parameters)[:-1]
+
+
+def _complete(run: Run, checkpoint: Checkpoint | None) -> bool:
+    """Take the run to its end, and return whether it got there before any Ctrl-C."""
+    try:
+        with run.carried_by_errors():
+            if not run.is_started:
+                run.start()
+            with stopping_cleanly(run.chains):
+                try:
+                    run.finish()
+                finally:
+                    if checkpoint:
+                        checkpoint.save()
+    except KeyboardInterrupt:
+        return False
+    return True
+
+
+def _check(run: Run, is_whole: bool, convergence: bool) -> None:
+    check_nans(*run.plan.nans.read(run.chains))
+    if not is_whole:
+        warn(
+            f"Sampling was interrupted after {run.warm_up.done} iterations of warm-up and "
+            f"{run.drawn} draws per chain. The result holds those draws, not checked for "
+            "convergence. Repeating a call that has a `checkpoint` goes on from where it stopped."
+        )
+        return
+    if run.unmet:
+        warn(
+            f"The run stopped short of target_ess={run.settings.target_ess:g}: {run.unmet}. Raise "
+            "`max_draws` or `thin`, or improve the proposal."
+        )
+    if convergence:
+        check_convergence(run.plan, run.draws(), run.draws("sample_stats"))

@@ -54,6 +54,11 @@ class WarmUp:
     def done(self) -> int:
         return self.earlier + self.window.filled
 
+    @property
+    def adapts(self) -> bool:
+        """Whether the proposals will see the present window."""
+        return self._wanted is not None
+
     def advance(self, iterations: int | None = None) -> None:
         """Run that many iterations, or all the rest. It runs fewer if warm-up ends first."""
         stop = math.inf if iterations is None else self.done + iterations
