@@ -152,6 +152,16 @@ class Conditional(Proposal):
         return candidate
 
 
+class _Independent(Conditional):
+    """The same distributions at every point."""
+
+    def __init__(self, fixed: Any) -> None:
+        self.fixed = fixed
+
+    def function(self, *_: Any) -> Any:  # type: ignore[override]
+        return self.fixed
+
+
 class _OnNumbers:
     """Draws and densities from a function that needs numbers. It is called once per point."""
 
@@ -220,7 +230,7 @@ def as_proposal(proposal: Any) -> Proposal:
     if isinstance(proposal, Proposal):
         return proposal
     if all(map(is_distribution, _listed(proposal))):
-        return Conditional(functools.partial(_always, proposal))
+        return _Independent(proposal)
     if callable(proposal) and not isinstance(proposal, type) and not hasattr(proposal, "rvs"):
         return Conditional(proposal)
     raise TypeError(
@@ -228,7 +238,3 @@ def as_proposal(proposal: Any) -> Proposal:
         "pm.Normal.dist(0, 1), a function from the current value to one, or an object such as "
         "pm.proposals.RandomWalk(scale=1.0)."
     )
-
-
-def _always(dists: Any, *_: Any) -> Any:
-    return dists
