@@ -1,6 +1,9 @@
 import itertools
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -244,3 +247,30 @@ def test_a_changed_kernel_is_refused_with_the_draws_still_readable(path, monkeyp
     monkeypatch.setattr("ppmh.sampling.transition.accepts", lambda chance, noise: chance > 0.5)
     assert_refused(path, "samples in another way.*read_checkpoint", lambda: boxed(checkpoint=path))
     assert_same(pm.read_checkpoint(path), stored)
+
+
+def in_new_process(*arguments):
+    root = Path(pm.__file__).parents[1]
+    paths = os.pathsep.join([str(root), str(Path(__file__).parents[1])])
+    subprocess.run([sys.executable, *arguments], env=os.environ | {"PYTHONPATH": paths}, check=True)
+
+
+def test_another_process_resumes(path):
+    options = QUIET | {"random_seed": 1}
+    call = f"pm.sample(20, model=schools(), checkpoint={str(path)!r}, **{options})"
+    in_new_process("-c", f"from safety.runs import pm, schools; {call}")
+    resumed = pm.sample(40, model=schools(), checkpoint=path, **options)
+    assert_same(resumed, pm.sample(40, model=schools(), **options))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the script forks")
+def test_killed_runs_resume():
+    in_new_process(Path(__file__).parents[2] / "benchmarks" / "kills.py", "6")
+
+
+def test_a_tempered_run_resumes(path):
+    counter = Density()
+    whole = boxed(counter, 40, temperatures=3)
+    for _ in range(2):
+        boxed(Density(stop=counter.calls * 9 // 20), 40, temperatures=3, checkpoint=path)
+    assert_same(boxed(None, 40, temperatures=3, checkpoint=path), whole)
