@@ -1,8 +1,9 @@
 """Functions of expressions, under the names that PyMC and NumPy give them."""
 
 # ruff: noqa: F401
-from numpy import arange, eye, ones, pi, zeros
+from numpy import pi
 
+from ppmh.graph.assembly import arange, eye, ones, zeros
 from ppmh.graph.composite import (
     betaln,
     clip,

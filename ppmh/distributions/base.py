@@ -13,7 +13,8 @@ from ppmh import math as m
 from ppmh.distributions.arguments import VARIABLE_OPTIONS, check_call, first_failure, matching_form
 from ppmh.distributions.supports import REAL, Arrays, Range, Support, all_over_last
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node, loop
-from ppmh.graph.views import as_shape, common_shape
+from ppmh.graph.replay import lengths_in, present_shape
+from ppmh.graph.views import common_shape
 
 
 class Registry(Protocol):
@@ -56,6 +57,7 @@ class Distribution:
     parameters: dict[str, Support] = {}  # attribute name and its valid values; some may be unset
     dtype: np.dtype = FLOAT
     declared_shape: Shape | None = None
+    written_shape: tuple[Any, ...] = ()  # the same as given, perhaps with the lengths of data
     inner_axes = 0  # how many last batch axes of a component belong to one event of this family
 
     def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +79,8 @@ class Distribution:
         if size is not None:
             if shape is not None:
                 raise ValueError(f"Give shape={shape} or size={size}, not both.")
-            shape = as_shape(size) + self.event_shape
+            shape = lengths_in(size) + self.event_shape
+        self.written_shape = () if shape is None else lengths_in(shape)
         return self.with_shape(self.shape if shape is None else shape, declared=shape is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -216,7 +219,7 @@ class Distribution:
 
     def with_shape(self, shape: Any, declared: bool = True) -> Self:
         """Return a copy of this shape, which the parameters must broadcast to."""
-        shape, natural = as_shape(shape), self.parameter_shape + self.event_shape
+        shape, natural = present_shape(shape), self.parameter_shape + self.event_shape
         lengths = zip(natural[::-1], shape[::-1], strict=False)
         fits = len(natural) <= len(shape) and all(have in (1, want) for have, want in lengths)
         event = shape[len(shape) - len(self.event_shape) :]

@@ -138,3 +138,10 @@ def traced(function: Callable[..., Any], *arguments: Any) -> Any:
     finally:
         TRACER.reset(token)
     return trace.resolve(result)
+
+
+def derived(expression: Node, sources: dict[Node, Distribution]) -> Distribution:
+    """Return the distribution of an expression, given that of the random input in it."""
+    trace = _Trace()
+    trace.sources = sources
+    return trace.resolve(expression)

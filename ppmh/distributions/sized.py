@@ -8,7 +8,7 @@ import numpy as np
 from ppmh.distributions.arguments import VARIABLE_OPTIONS
 from ppmh.distributions.base import Distribution, open_model
 from ppmh.graph import Shape
-from ppmh.graph.views import as_shape
+from ppmh.graph.replay import present_shape
 
 
 class Sized(Distribution):
@@ -35,7 +35,7 @@ class Sized(Distribution):
 
     def built(self, args: Any, kwargs: dict[str, Any], shape: Any, size: Any) -> Self:
         if shape is not None:
-            self.outline = as_shape(shape)
+            self.outline = present_shape(shape)
         return super().built(args, kwargs, shape, size)
 
     def set_lengths(self, given: tuple[int | None, ...], argument: str) -> None:
@@ -48,7 +48,7 @@ class Sized(Distribution):
             raise ValueError(
                 f"{type(self).__name__} needs a length. Give shape, dims or {argument}."
             )
-        self.lengths, self.is_stretchy = as_shape(found), None in given
+        self.lengths, self.is_stretchy = present_shape(found), None in given
         self.check_lengths()
 
     def check_lengths(self) -> None:
@@ -65,7 +65,7 @@ class Sized(Distribution):
         return self.lengths
 
     def with_shape(self, shape: Any, declared: bool = True) -> Self:
-        resized, shape = copy.copy(self), as_shape(shape)
+        resized, shape = copy.copy(self), present_shape(shape)
         if self.is_stretchy and len(shape) >= len(self.lengths):
             resized.lengths = self.stretched(shape)
             resized.check_lengths()

@@ -12,6 +12,7 @@ from ppmh.graph.data import FLOAT
 from ppmh.graph.indexing import concatenate, take
 from ppmh.graph.linalg import diagonal, outer
 from ppmh.graph.node import Node, as_node, numpy_name
+from ppmh.graph.replay import follows_lengths
 from ppmh.graph.views import as_shape, broadcast_to, common_shape, moveaxis, ravel, transpose
 
 
@@ -61,6 +62,7 @@ def full_like(x: Any, fill_value: Any) -> Node:
 
 
 @numpy_name("linspace")
+@follows_lengths
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Node:
     """Return evenly spaced numbers along a new first axis."""
     width = ew.subtract(stop, start)
@@ -83,6 +85,7 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Node:
 
 
 @numpy_name("repeat")
+@follows_lengths
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     """Repeat each element a known number of times."""
     length = as_node(x).size if axis is None else as_node(x).shape[axis]
@@ -90,6 +93,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
 
 
 @numpy_name("tile")
+@follows_lengths
 def tile(x: Any, reps: Any) -> Node:
     """Repeat the whole array a known number of times along each axis."""
     x = as_node(x)
@@ -105,6 +109,7 @@ def _back(rows: Node, axis: int | None) -> Node:
 
 
 @numpy_name("cumprod")
+@follows_lengths
 def cumprod(x: Any, axis: int | None = None) -> Node:
     """Return the running product along an axis, by default of all elements."""
     rows, span = _rows(x, axis), 1
@@ -115,6 +120,7 @@ def cumprod(x: Any, axis: int | None = None) -> Node:
 
 
 @numpy_name("argmax")
+@follows_lengths
 def argmax(x: Any, axis: int | None = None) -> Node:
     """Return the index of the first largest element."""
     rows = _rows(x, axis)
@@ -129,6 +135,7 @@ def argmin(x: Any, axis: int | None = None) -> Node:
 
 
 @numpy_name("argsort")
+@follows_lengths
 def argsort(x: Any, axis: int | None = -1) -> Node:
     """Return the indices that sort an axis. Unknown values are compared pair by pair."""
     rows = _rows(x, axis)
@@ -140,6 +147,7 @@ def argsort(x: Any, axis: int | None = -1) -> Node:
 
 
 @numpy_name("sort")
+@follows_lengths
 def sort(x: Any, axis: int | None = -1) -> Node:
     """Return the elements in increasing order along an axis."""
     rows = _rows(x, axis)
@@ -166,6 +174,7 @@ def trace(x: Any) -> Node:
 
 
 @numpy_name("triu")
+@follows_lengths
 def triu(x: Any, k: int = 0) -> Node:
     """Set the elements below the k-th diagonal to zero."""
     x = as_node(x)
@@ -173,6 +182,7 @@ def triu(x: Any, k: int = 0) -> Node:
 
 
 @numpy_name("kron")
+@follows_lengths
 def kron(a: Any, b: Any) -> Node:
     """Return the Kronecker product."""
     a, b = as_node(a), as_node(b)
@@ -191,6 +201,7 @@ def flat_outer(a: Any, b: Any) -> Node:
     return ravel(outer(a, b))
 
 
+@follows_lengths
 def block_diag(*matrices: Any) -> Node:
     """Return the matrix with these blocks along its diagonal."""
     blocks = [ew.cast(matrix, FLOAT) for matrix in matrices]

@@ -9,17 +9,27 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
 from ppmh.graph.elementwise import cast
+from ppmh.graph.lengths import can_change, plain_shape
 from ppmh.graph.node import Node, Op, as_node, numpy_name
-from ppmh.graph.views import SLICE, broadcast_to, common_shape, expand_dims, moveaxis, ravel
+from ppmh.graph.replay import follows_lengths, present_value
+from ppmh.graph.views import (
+    SLICE,
+    as_shape,
+    broadcast_to,
+    common_shape,
+    expand_dims,
+    moveaxis,
+    ravel,
+)
 
 
 def _clamped(indices: Sequence[Array], shape: Shape) -> tuple[Array, ...]:
-    pairs = zip(indices, shape, strict=False)
+    pairs = zip(indices, plain_shape(shape), strict=False)
     return tuple(np.clip(np.where(i < 0, i + n, i), 0, n - 1) for i, n in pairs)
 
 
 def _check_indices(indices: Sequence[Node], shape: Shape) -> None:
-    for index, length in zip(indices, shape, strict=False):
+    for index, length in zip(indices, plain_shape(shape), strict=False):
         if index.size and not length:
             raise IndexError("Cannot index into an axis of length 0.")
         if index.is_constant:
@@ -93,6 +103,7 @@ SCATTER_ADD = _ScatterAdd("scatter_add")
 CONCATENATE = _Concatenate("concatenate")
 
 
+@follows_lengths
 def scatter_add(values: Any, indices: Sequence[Any], shape: Shape) -> Node:
     """Return zeros of this shape with `values` added at `indices` of the leading axes."""
     nodes = [_as_index(index) for index in indices]
@@ -137,6 +148,25 @@ def _hashable(part: slice) -> tuple[int | None, ...]:
     return tuple(None if bound is None else operator.index(np.asarray(bound)) for bound in bounds)
 
 
+def _slice(x: Node, key: Sequence[Any]) -> Node:
+    return SLICE(x, attr=tuple(_hashable(p) if isinstance(p, slice) else p for p in key))
+
+
+@follows_lengths
+def _following_slice(x: Node, key: Sequence[Any]) -> Node:
+    return _slice(x, key)
+
+
+def _is_changeable_mask(part: Any) -> bool:
+    is_mask = isinstance(part, Node) and part.dtype == BOOL and can_change(part)
+    return is_mask and present_value(part) is not None
+
+
+@follows_lengths
+def _masked(x: Node, key: Any) -> Node:
+    return getitem(x, key)
+
+
 def _parts(x: Node, key: Any) -> list[Any]:
     """Return the key with masks as indices. Each part is None, ..., a slice, an int or a node."""
     parts: list[Any] = []
@@ -157,7 +187,7 @@ def _parts(x: Node, key: Any) -> list[Any]:
     for start, shape in masks:
         skipped = any(part is Ellipsis for part in parts[:start]) * (x.ndim - sum(used))
         axis = sum(used[:start]) + skipped
-        if x.shape[axis : axis + len(shape)] != shape:
+        if as_shape(x.shape[axis : axis + len(shape)]) != shape:
             raise IndexError(f"A mask of shape {shape} does not fit {x!r}, of shape {x.shape}.")
     return parts
 
@@ -166,6 +196,8 @@ def _parts(x: Node, key: Any) -> list[Any]:
 def getitem(x: Any, key: Any) -> Node:
     """Index as NumPy does. Index arrays may be unknowns."""
     x = as_node(x)
+    if any(_is_changeable_mask(part) for part in (key if isinstance(key, tuple) else (key,))):
+        return _masked(x, key)
     parts = _parts(x, key)
     advanced = any(isinstance(part, Node) for part in parts)
     spots = [i for i, part in enumerate(parts) if advanced and isinstance(part, Node | int)]
@@ -177,7 +209,7 @@ def getitem(x: Any, key: Any) -> Node:
             axes.append(len(basic))
             part = slice(None)
         basic.extend([slice(None)] * skipped if part is Ellipsis else [part])
-    sliced = SLICE(x, attr=tuple(_hashable(p) if isinstance(p, slice) else p for p in basic))
+    sliced = _following_slice(x, basic) if can_change(basic) else _slice(x, basic)
     if not advanced:
         return sliced
     picked = GATHER(moveaxis(sliced, axes, range(len(axes))), *(parts[spot] for spot in spots))

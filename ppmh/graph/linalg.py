@@ -7,6 +7,7 @@ import numpy as np
 from ppmh.graph.data import FLOAT, INT, Shape
 from ppmh.graph.elementwise import cast, multiply, where
 from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.replay import follows_lengths
 from ppmh.graph.views import (
     BROADCAST,
     RESHAPE,
@@ -157,12 +158,14 @@ def solve_triangular(a: Any, b: Any, *, lower: bool = True, transposed: bool = F
 
 
 @numpy_name("tril")
+@follows_lengths
 def tril(x: Any, k: int = 0) -> Node:
     """Set the elements above the k-th diagonal to zero."""
     x = as_node(x)
     return where(np.tri(x.shape[-2], x.shape[-1], k, dtype=bool), x, 0)
 
 
+@follows_lengths
 def diagonal(x: Any) -> Node:
     """Return the diagonal of the last two axes."""
     x = as_node(x)
@@ -171,6 +174,7 @@ def diagonal(x: Any) -> Node:
 
 
 @numpy_name("diag")
+@follows_lengths
 def diag(x: Any) -> Node:
     """Return a matrix's diagonal, or the diagonal matrix of a vector."""
     x = as_node(x)

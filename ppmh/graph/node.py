@@ -7,30 +7,20 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ppmh.graph.data import FLOAT, Array, Shape, as_array
-
-F = TypeVar("F", bound=Callable[..., Any])
+from ppmh.graph.lengths import Length, Lengths, freeze, plain_shape
+from ppmh.graph.registry import FUNCTIONS
+from ppmh.graph.registry import numpy_name as numpy_name
 
 OPS: dict[str, Op] = {}
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _INTERNED: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 _LARGEST_INTERNED_ARRAY = 4096
 # While a proposal is traced path by path, this answers `if` on an expression.
 DECIDER: ContextVar[Callable[[Node], bool] | None] = ContextVar("decider", default=None)
-
-
-def numpy_name(*names: str) -> Callable[[F], F]:
-    """Make a function answer NumPy's calls of these names when an argument is a node."""
-
-    def register(function: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 class Op:
@@ -116,7 +106,8 @@ class Node:
 
     Equal expressions are one object. `==` compares elements, so keep nodes in sets and
     dicts, which go by identity. A `resizable` node descends from an input whose shape may yet
-    change; it stays exactly as written until `substitute` replaces that input.
+    change; it stays exactly as written until `substitute` replaces that input. If that
+    input is changeable data, `shape` is a `Lengths`, whose ints remember their source.
     """
 
     __slots__ = ("__weakref__", "attr", "dtype", "inputs", "op", "resizable", "shape")
@@ -133,6 +124,12 @@ class Node:
     ) -> None:
         self.op, self.inputs, self.attr = op, inputs, attr
         self.shape, self.dtype, self.resizable = shape, dtype, resizable
+        if resizable and any(type(source.shape) is Lengths for source in inputs):
+            self.resize(shape)
+
+    def resize(self, shape: Shape) -> None:
+        """Record the present shape of a node that follows changeable data."""
+        self.shape = Lengths.of(self, shape)
 
     @property
     def ndim(self) -> int:
@@ -157,6 +154,10 @@ class Node:
     def eval(self, values: dict[Node, Any] | None = None) -> Array:
         """Compute the expression with NumPy, given values for the unknowns in it."""
         return FUNCTIONS["evaluate"]([self], values or {})[0]
+
+    def get_value(self) -> Array:
+        """Return a copy of the present value of some `Data`."""
+        return self.eval().copy()
 
     def reshape(self, *shape: Any) -> Node:
         return FUNCTIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
@@ -189,11 +190,14 @@ class Node:
     all, any, clip = _forward("all"), _forward("any"), _forward("clip")
     ravel = flatten = _forward("ravel")
     astype, squeeze = _forward("astype"), _forward("squeeze")
+    argmax, argmin, cumprod = _forward("argmax"), _forward("argmin"), _forward("cumprod")
+    repeat, take, swapaxes = _forward("repeat"), _forward("take"), _forward("swapaxes")
+    round, mT = _forward("round"), property(_forward("matrix_transpose"))
 
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(f"{self!r} is a scalar and has no length.")
-        return self.shape[0]
+        return freeze(self.shape[0])
 
     def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))
@@ -210,7 +214,10 @@ class Node:
         return bool(self._known(use, "Use pm.math.switch(condition, if_true, if_false)."))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        fix = "Use the functions of pm.math, or wrap your function in pm.BlackBox."
+        fix = (
+            "Use the functions of pm.math, or wrap your function in pm.BlackBox. To index an "
+            "array with it, use pm.math.take(array, index, axis=0)."
+        )
         return np.array(self._known("it cannot become a number", fix), dtype, copy=copy)
 
     def __float__(self) -> float:
@@ -237,7 +244,10 @@ class Node:
 def _call_numpy(name: str, original: Any, arguments: Any, options: dict[str, Any]) -> Any:
     if name in FUNCTIONS:
         return FUNCTIONS[name](*arguments, **options)
-    if any(isinstance(value, Node) and not value.is_constant for value in arguments):
+    listed = [
+        x for value in arguments for x in (value if type(value) in (list, tuple) else [value])
+    ]
+    if any(isinstance(value, Node) and not value.is_constant for value in listed):
         raise TypeError(
             f"`{name}` does not work on expressions. Build it from the functions of pm.math, "
             "or wrap it in pm.BlackBox."
@@ -268,7 +278,7 @@ def trusted_constant(value: Array) -> Node:
 
 def _holds_node(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return any(isinstance(item, Node) or _holds_node(item) for item in value)
+        return any(isinstance(item, Node | Length) or _holds_node(item) for item in value)
     is_objects = isinstance(value, np.ndarray) and value.dtype == object
     return is_objects and any(isinstance(item, Node) for item in value.flat)
 
@@ -277,6 +287,10 @@ def as_node(value: Any) -> Node:
     """Return a node as it is, stack a list of nodes, and copy anything else into a constant."""
     if isinstance(value, Node):
         return value
+    if isinstance(value, Length):
+        return value.expression()
+    if hasattr(value, "dims") and isinstance(getattr(value, "data", None), Node):
+        return value.data  # xarray wraps the result of `labelled_array * node`
     if _holds_node(value):
         return FUNCTIONS["stack"](list(value))
     return trusted_constant(as_array(value))
@@ -286,4 +300,11 @@ def placeholder(
     name: str, shape: Shape = (), dtype: np.dtype = FLOAT, *, resizable: bool = False
 ) -> Node:
     """Return a new input, distinct from all others whatever its name."""
-    return Node(INPUT, (), Symbol(name), tuple(shape), dtype, resizable)
+    return Node(INPUT, (), Symbol(name), plain_shape(shape), dtype, resizable)
+
+
+def changeable(name: str, value: Array) -> Node:
+    """Return an input that holds data, whose values and lengths may be replaced."""
+    node = Node(INPUT, (), Symbol(name, value), (), value.dtype, resizable=True)
+    node.resize(value.shape)
+    return node

@@ -138,6 +138,7 @@ def all_true(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     return ~any_true(~cast(x, BOOL), axis, keepdims)
 
 
+@numpy_name("count")
 def count(x: Any, axis: Any = None) -> Node:
     """Return the number of elements along some axes, by default all."""
     x = as_node(x)

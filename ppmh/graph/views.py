@@ -1,14 +1,15 @@
 """Operations that rearrange elements without computing any: slices, reshapes, broadcasts."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppmh.graph.data import Array, Shape
+from ppmh.graph.lengths import Length, can_change, freeze
 from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.replay import follows_lengths, lengths_in, present_shape
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -27,9 +28,11 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def as_shape(shape: Any) -> Shape:
-    """Return a length or a sequence of lengths as a tuple of ints."""
-    lengths = shape if isinstance(shape, Sequence) or np.ndim(shape) else (shape,)
-    return tuple(operator.index(n.eval()[()] if isinstance(n, Node) else n) for n in lengths)
+    """Return a length or a sequence of lengths as a tuple of ints, which stay as they are."""
+    if can_change(shape):
+        for n in lengths_in(shape):
+            freeze(Length.of(present_shape(n)[0], "positive", n))
+    return present_shape(shape)
 
 
 class View(Op):
@@ -127,6 +130,7 @@ EMBED = _Embed("embed")
 
 
 @numpy_name("broadcast_to")
+@follows_lengths
 def broadcast_to(x: Any, shape: Any) -> Node:
     """Repeat `x` along new or unit axes until it has this shape."""
     x, shape = as_node(x), as_shape(shape)
@@ -138,6 +142,7 @@ def broadcast_to(x: Any, shape: Any) -> Node:
 
 
 @numpy_name("reshape")
+@follows_lengths
 def reshape(x: Any, shape: Any) -> Node:
     """Give `x` another shape of the same size; one length may be -1."""
     return RESHAPE(x, attr=as_shape(shape))
@@ -146,7 +151,7 @@ def reshape(x: Any, shape: Any) -> Node:
 @numpy_name("ravel")
 def ravel(x: Any) -> Node:
     """Return all elements as a vector."""
-    return reshape(x, -1)
+    return RESHAPE(x, attr=(-1,))
 
 
 @numpy_name("transpose")
@@ -196,4 +201,4 @@ def squeeze(x: Any, axis: Any = None) -> Node:
 
 numpy_name("shape")(lambda x: x.shape)
 numpy_name("ndim")(lambda x: x.ndim)
-numpy_name("size")(lambda x: x.size)
+numpy_name("size")(lambda x, axis=None: x.size if axis is None else x.shape[axis])

@@ -1,11 +1,15 @@
 """Named dimensions: their lengths, which may change, and their labels."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ppmh.graph import INT, Node, Shape, placeholder
+from ppmh.graph import INT, Node, Shape, as_node
+from ppmh.graph.lengths import can_change
+from ppmh.graph.node import INPUT, changeable
+from ppmh.graph.replay import present_shape
 
 RESERVED = ("chain", "draw")
 Dims = tuple[str | None, ...]
@@ -64,17 +68,47 @@ class Dimensions(dict[str, Node]):
 
     def __init__(self) -> None:
         self.labels: dict[str, Labels | None] = {}
+        self.axes: set[str] = set()  # every axis's name in results, such as `x_dim_0`
 
     def __call__(self, dims: Any) -> tuple[int | None, ...]:
         """Return the present lengths, with None for dimensions that are not declared."""
-        return tuple(int(self[dim].eval()) if dim in self else None for dim in as_dims(dims))
+        return tuple(present_shape(self[dim])[0] if dim in self else None for dim in as_dims(dims))
+
+    def add(self, dim: str, labels: Labels | None, length: Any) -> None:
+        """Add a dimension. Adding one again is allowed if nothing about it changes."""
+        if labels is None and length is None:
+            raise ValueError(f"The dimension {dim!r} needs labels or a `length`.")
+        size = len(labels or ()) if length is None else present_shape(length)[0]
+        if size < 0 or (labels is not None and len(labels) != size):
+            raise ValueError(f"The dimension {dim!r} cannot have length {size}. Check `length`.")
+        old = self.labels.get(dim)
+        differs = (
+            labels is not None and old is not None and list(map(str, old)) != [*map(str, labels)]
+        )
+        if differs or self(dim)[0] not in (None, size):
+            raise ValueError(
+                f"The dimension {dim!r} is already declared, with other labels or another "
+                "length. To change it, use pm.set_data(..., coords=) or model.set_dim."
+            )
+        self.declare(dim, size, old if labels is None else labels)
+        if labels is None and old is None and can_change(length):
+            self[dim] = as_node(length)
 
     def declare(self, dim: str, length: int, labels: Labels | None = None) -> None:
-        """Add a dimension, or change its length and labels."""
-        if dim not in self or self[dim].name is None:
-            self[dim] = placeholder(dim, (), INT, resizable=True)
+        """Set a dimension's length and labels."""
+        if dim not in self or self[dim].op is not INPUT or self[dim].name != dim:
+            self[dim] = changeable(dim, np.array(length, INT))
         self[dim].attr.default = np.array(length, INT)
         self.labels[dim] = labels
+
+    def adopt(self, node: Node, dims: Dims, axes: Sequence[str]) -> None:
+        """Let the dimensions that are not declared have the lengths of a node's axes."""
+        self.axes.update(axes)
+        for dim, length in zip(dims, node.shape, strict=True):
+            if dim is not None and dim not in self:
+                self.declare(dim, operator.index(length))
+                if can_change(node) and node.attr.default is None:
+                    self[dim] = as_node(length)
 
     def check(self, name: str, dims: Dims, shape: Shape) -> None:
         """Raise unless the dimensions have the lengths of a variable's axes."""

@@ -1,70 +1,183 @@
-"""The model: named variables, deterministics and potentials, in the order declared."""
+"""The model: named variables, data, deterministics and potentials, in the order declared."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
 from contextvars import Token
 from typing import Any, Self, cast
 
+import numpy as np
+
+from ppmh import advice
 from ppmh.distributions import Distribution
 from ppmh.distributions.base import OPEN_MODEL
-from ppmh.graph import Node, as_array, as_node, inputs_of, placeholder
+from ppmh.graph import Array, Node, as_node
 from ppmh.graph.elementwise import NAMED
-from ppmh.graph.node import Symbol
-from ppmh.model.dims import Dimensions, Labels, as_dims, check_label
-from ppmh.model.variables import RandomVariable, fitted_to_data
+from ppmh.graph.lengths import FROZEN, Length
+from ppmh.graph.node import Symbol, changeable
+from ppmh.model import changes, display, inspection
+from ppmh.model.declaration import declare
+from ppmh.model.dims import Dimensions, Dims, Labels, as_dims, check_label
+from ppmh.model.imputation import ImputationWarning, split
+from ppmh.model.variables import RandomVariable
+
+_OPEN: Any = object()
+
+
+class Nodes(list[Node]):
+    """A list that finds nodes by identity, since `==` on nodes compares their elements."""
+
+    def __contains__(self, node: object) -> bool:
+        return any(item is node for item in self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list) and list(map(id, self)) == list(map(id, other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __add__(self, other: list[Node]) -> Nodes:  # type: ignore[override]
+        return Nodes([*self, *other])
+
+    def index(self, node: Node, *limits: Any) -> int:
+        if node not in self:
+            raise ValueError(f"{node!r} is not among {self}.")
+        return list(map(id, self)).index(id(node), *limits)
+
+    def remove(self, node: Node) -> None:
+        del self[self.index(node)]
 
 
 class Model:
-    """A joint distribution, declared inside `with Model():`."""
+    """A joint distribution, declared inside `with Model():`.
 
-    def __init__(self, name: str = "", coords: Any = None) -> None:
+    Args:
+        name: A prefix for its variables' names, as in `name::x`. A named model that is made
+            inside another one adds its variables to that.
+        coords: The labels of each dimension.
+        model: The model to add to, or None for none, in place of that rule.
+    """
+
+    def __init__(
+        self,
+        name: str = "",
+        coords: Mapping[str, Any] | None = None,
+        check_bounds: bool = True,
+        *,
+        model: Model | None = _OPEN,
+        **options: Any,
+    ) -> None:
+        advice.reject_options("Model", options)
+        if not isinstance(name, str):
+            raise TypeError(f"A model's name must be a string. Give {name!r:.40} as `coords=`.")
+        if not check_bounds:
+            warnings.warn("ppmh always checks bounds. Leave out `check_bounds`.", stacklevel=2)
         self.named_vars: dict[str, Node] = {}
-        self.variables: dict[Node, RandomVariable] = {}
-        self.deterministics: list[Node] = []
-        self.potentials: list[Node] = []
-        self.data_vars: list[Node] = []
+        self.declared: dict[Node, RandomVariable] = {}
+        self.variables: dict[Node, RandomVariable] = {}  # those with gaps are here as parts
+        self.deterministics, self.potentials, self.data_vars = Nodes(), Nodes(), Nodes()
         self.dim_lengths = Dimensions()
         self.coords = self.dim_lengths.labels
-        self.named_vars_to_dims: dict[str, Any] = {}
+        self.named_vars_to_dims: dict[str, Dims] = {}
+        self.frozen_lengths: list[Length] = []  # lengths that the model holds as plain numbers
         self.compiled: dict[Any, Any] = {}  # what sampling may reuse until the model changes
-        self._tokens: list[Token] = []
-        for dim, values in (coords or {}).items():
-            self.add_coord(dim, values)
-
-    def add_coord(self, name: str, values: Any = None, *, length: int | None = None) -> None:
-        """Declare a dimension by its labels, or by its length alone."""
-        labels = None if values is None else Labels.of(name, values)
-        self.dim_lengths.declare(name, len(labels or ()) if length is None else length, labels)
-
-    def add_data(self, name: str, value: Any, dims: Any = None) -> Node:
-        """Declare data that `set_data` can replace."""
-        self._check_name(name)
-        array = as_array(value)
-        node = placeholder(name, array.shape, array.dtype, resizable=True)
-        node.attr.default = array
-        self.data_vars.append(self._register(name, node, dims))
-        return node
+        self._just_frozen: list[Length] = []  # these count once something is declared after them
+        if model is _OPEN:
+            model = cast(Model | None, OPEN_MODEL.get()) if name else None
+        if model is not None:
+            vars(self).update(vars(model))
+            name = model.name_for(name) if name else model.name
+        self.name: str = name
+        self.parent = model
+        self._tokens: list[tuple[Token, Token]] = []
+        self.add_coords(coords or {})
 
     def __enter__(self) -> Self:
-        self._tokens.append(OPEN_MODEL.set(self))
+        self._tokens.append((OPEN_MODEL.set(self), FROZEN.set(self._just_frozen)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        OPEN_MODEL.reset(self._tokens.pop())
+        model, frozen = self._tokens.pop()
+        OPEN_MODEL.reset(model)
+        FROZEN.reset(frozen)
+        if self.parent is None and not self._tokens:
+            self._just_frozen.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"compiled": {}, "_tokens": []}
+
+    def __contains__(self, name: object) -> bool:
+        if not isinstance(name, str):
+            return isinstance(name, Node) and self.named_vars.get(str(name.name)) is name
+        return name in self.named_vars or self.name_for(name) in self.named_vars
 
     def __getitem__(self, name: str) -> Node:
-        if name not in self.named_vars:
+        if not isinstance(name, str) or name not in self:
             raise KeyError(f"The model has no variable {name!r}, only {list(self.named_vars)}.")
-        return self.named_vars[name]
+        return self.named_vars[own if (own := self.name_for(name)) in self.named_vars else name]
+
+    def __getattr__(self, name: str) -> Node:
+        if "name" in vars(self) and name in self:
+            return self[name]
+        raise advice.missing("Model", name)
+
+    def name_for(self, name: str) -> str:
+        """Return a name with this model's prefix."""
+        prefix = f"{self.name}::" if self.name else ""
+        return name if name.startswith(prefix) else prefix + name
 
     @property
-    def free_RVs(self) -> list[Node]:
+    def free_RVs(self) -> Nodes:
         """The unknowns."""
-        return [node for node, variable in self.variables.items() if variable.observed is None]
+        return Nodes(node for node, each in self.variables.items() if each.observed is None)
 
     @property
-    def observed_RVs(self) -> list[Node]:
+    def observed_RVs(self) -> Nodes:
         """The variables that have data."""
-        return [node for node, variable in self.variables.items() if variable.observed is not None]
+        return Nodes(node for node, each in self.variables.items() if each.observed is not None)
+
+    @property
+    def basic_RVs(self) -> Nodes:
+        """The free variables, then the observed ones."""
+        return self.free_RVs + self.observed_RVs
+
+    @property
+    def unobserved_RVs(self) -> Nodes:
+        """What a posterior holds: the free variables, then the deterministics."""
+        return self.free_RVs + self.deterministics
+
+    # Dimensions and data
+
+    def add_coord(self, name: str, values: Any = None, *, length: int | None = None) -> None:
+        """Declare a dimension by its labels, or by its length alone."""
+        self._check_dimension(name)
+        self.dim_lengths.add(name, None if values is None else Labels.of(name, values), length)
+
+    def add_coords(
+        self, coords: Mapping[str, Any], *, lengths: Mapping[str, int] | None = None
+    ) -> None:
+        """Declare several dimensions."""
+        for name, values in coords.items():
+            self.add_coord(name, values, length=(lengths or {}).get(name))
+
+    def set_dim(self, name: str, new_length: int, coord_values: Any = None) -> None:
+        """Change a dimension's length, and with it every variable along that dimension."""
+        coords = {} if coord_values is None else {name: coord_values}
+        changes.change(self, {}, coords, {name: new_length})
+
+    def add_data(self, name: str, value: Any, dims: Any = None) -> Node:
+        """Declare data that `set_data` can replace."""
+        name = self._new_name(name)
+        node = self._register(changeable(name, changes.data_array(name, value)), dims)
+        self.data_vars.append(node)
+        return node
+
+    def set_data(self, name: str, values: Any, coords: Mapping[str, Any] | None = None) -> None:
+        """Replace the value of one `Data`."""
+        changes.change(self, {name: values}, coords or {}, {})
+
+    # Variables
 
     def add_variable(
         self,
@@ -75,58 +188,115 @@ class Model:
         **options: Any,
     ) -> Node:
         """Declare a random variable with the distribution that `make` returns."""
-        self._check_name(name)
-        try:
-            dist = make()
-            dist.check_parameters()
-            if dims is not None and None not in (lengths := self.dim_lengths(dims)):
-                dist = dist.with_shape(lengths)
-            data = None if observed is None else as_node(observed)
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"Cannot declare {name!r}. {error}") from None
-        shape = dist.shape
-        if data is not None:
-            if dist.declared_shape not in (None, data.shape):
-                raise ValueError(
-                    f"{name!r} is declared with shape {dist.declared_shape}, but its data has "
-                    f"shape {data.shape}. Leave out `shape`, or reshape the data."
-                )
-            if set(inputs_of([data])) - set(self.data_vars):
-                raise TypeError(f"The data of {name!r} depends on unknowns. Use pm.Potential.")
-            shape = fitted_to_data(name, dist, data).shape
-        node = self._register(name, placeholder(name, shape, dist.dtype, resizable=True), dims)
-        self.variables[node] = RandomVariable(name, node, dist, data, **options)
+        name, dims = self._new_name(name), None if dims is None else as_dims(dims)
+        variable = declare(name, make, observed, dims, self.dim_lengths, **options)
+        parts = self._parts(variable)
+        node = self._register(variable.node, dims)
+        self.declared[node] = variable
+        self._add_parts(variable, parts)
+        for part in parts or [variable]:
+            self.variables[part.node] = part
+        if variable.gaps is not None:
+            message = (
+                f"{name!r} lacks {variable.gaps.sum()} of {variable.gaps.size} observations. "
+                f"They will be imputed, as {parts[0].name!r}."
+            )
+            warnings.warn(message, ImputationWarning, stacklevel=3)
         return node
+
+    def impute(self, variable: RandomVariable, gaps: Array | None) -> None:
+        """Give a variable other gaps, and the parts that go with them."""
+        if np.array_equal(gaps, variable.gaps):  # type: ignore[arg-type]
+            return
+        variable.gaps = gaps
+        parts = self._parts(variable)
+        if variable.parts:
+            self.deterministics.remove(variable.node)
+        for old in variable.parts:
+            del self.named_vars[old.name]
+        self._add_parts(variable, parts)
+        self.variables.clear()
+        for each in self.declared.values():
+            self.variables.update({part.node: part for part in each.parts or [each]})
+
+    def _parts(self, variable: RandomVariable) -> list[RandomVariable]:
+        parts = split(variable)
+        for name in {part.name for part in parts} - {part.name for part in variable.parts}:
+            self._new_name(name)
+        return parts
+
+    def _add_parts(self, variable: RandomVariable, parts: list[RandomVariable]) -> None:
+        variable.parts = parts
+        self.named_vars.update({part.name: part.node for part in parts})
+        if parts:
+            self.deterministics.append(variable.node)
 
     def add_deterministic(self, name: str, node: Any, dims: Any = None) -> Node:
         """Record an expression's value at every draw."""
         self.deterministics.append(self._named(name, node, dims))
         return self.deterministics[-1]
 
-    def add_potential(self, name: str, expression: Any) -> Node:
+    def add_potential(self, name: str, node: Any, dims: Any = None) -> Node:
         """Add the sum of an expression to the log-density."""
-        self.potentials.append(self._named(name, expression))
+        self.potentials.append(self._named(name, node, dims))
         return self.potentials[-1]
 
-    def _named(self, name: str, expression: Any, dims: Any = None) -> Node:
-        self._check_name(name)
-        return self._register(name, NAMED(expression, attr=Symbol(name)), dims)
+    def _named(self, name: str, expression: Any, dims: Any) -> Node:
+        name = self._new_name(name)
+        try:
+            node = as_node(expression)
+        except TypeError as error:
+            raise TypeError(f"Cannot declare {name!r}. {error}") from None
+        return self._register(NAMED(node, attr=Symbol(name)), dims)
 
-    def _register(self, name: str, node: Node, dims: Any = None) -> Node:
+    def _register(self, node: Node, dims: Any) -> Node:
+        name = str(node.name)
+        names = (None,) * node.ndim if dims is None else as_dims(dims)
+        self.dim_lengths.check(name, names, node.shape)
+        axes = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names)]
+        for dim in axes:
+            self._check_dimension(dim, also_taken=name)
+        self.dim_lengths.adopt(node, names, axes)
         if dims is not None:
-            self.dim_lengths.check(name, as_dims(dims), node.shape)
-            self.named_vars_to_dims[name] = as_dims(dims)
-            for dim, length in zip(as_dims(dims), node.shape, strict=True):
-                if dim is not None and dim not in self.dim_lengths:
-                    self.dim_lengths.declare(dim, length)
+            self.named_vars_to_dims[name] = names
         self.named_vars[name] = node
+        self.frozen_lengths += self._just_frozen
+        self._just_frozen.clear()
         self.compiled.clear()
         return node
 
-    def _check_name(self, name: str) -> None:
+    def _new_name(self, name: str) -> str:
         check_label("variable", name)
+        check_label("variable", name := self.name_for(name))
         if name in self.named_vars:
             raise ValueError(f"The model already has a variable {name!r}. Choose another name.")
+        if name in self.dim_lengths or name in self.dim_lengths.axes:
+            raise ValueError(_clash(name))
+        return name
+
+    def _check_dimension(self, dim: str, also_taken: str = "") -> None:
+        check_label("dimension", dim)
+        if dim in self.named_vars or dim == also_taken:
+            raise ValueError(_clash(dim))
+
+    # Looking at a model
+
+    initial_point = inspection.initial_point
+    compile_logp = inspection.compile_logp
+    compile_dlogp = inspection.compile_dlogp
+    point_logps = inspection.point_logps
+    debug = inspection.debug
+    __repr__ = str_repr = display.as_text
+    _repr_html_ = display.as_html
+    _repr_latex_ = display.as_latex
+    to_graphviz = display.as_graphviz
+
+
+def _clash(name: str) -> str:
+    return (
+        f"{name!r} cannot name both a variable and a dimension: results would lose the variable. "
+        "Rename one of them."
+    )
 
 
 def modelcontext(model: Model | None = None) -> Model:
@@ -134,19 +304,6 @@ def modelcontext(model: Model | None = None) -> Model:
     model = cast(Model | None, OPEN_MODEL.get()) if model is None else model
     if model is None:
         raise TypeError("No model is open. Call this inside `with model:`, or pass `model=`.")
+    if not isinstance(model, Model):
+        raise TypeError(f"`model` is {model!r:.60}. Give a ppmh.Model.")
     return model
-
-
-def Deterministic(name: str, var: Any, model: Model | None = None, dims: Any = None) -> Node:
-    """Name an expression, so that results hold its value at every draw."""
-    return modelcontext(model).add_deterministic(name, var, dims)
-
-
-def Potential(name: str, var: Any, model: Model | None = None) -> Node:
-    """Add the sum of an expression to the model's log-density."""
-    return modelcontext(model).add_potential(name, var)
-
-
-def Data(name: str, value: Any, *, dims: Any = None, model: Model | None = None) -> Node:
-    """Name a copy of some data, whose values and lengths `set_data` can change."""
-    return modelcontext(model).add_data(name, value, dims)

@@ -1,21 +1,25 @@
 """The target: a model's log-density as a sum of terms over the coordinates that chains move."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppmh import math as m
 from ppmh.distributions import Distribution
 from ppmh.distributions.transforms import Transform
 from ppmh.graph import BOOL, INT, Array, Node, as_array, as_node, inputs_of, placeholder, toposort
 from ppmh.graph.control import CALL
-from ppmh.graph.indexing import GATHER
 from ppmh.graph.rewrites import reduced_sum
 from ppmh.graph.traverse import substitute_into
 from ppmh.model.dependents import Dependents
-from ppmh.model.model import Model
 from ppmh.model.recentring import Recentring, find_recentrings
-from ppmh.model.variables import RandomVariable, fitted_to_data
+from ppmh.model.resolver import Resolver
+from ppmh.model.variables import RandomVariable
+
+if TYPE_CHECKING:
+    from ppmh.model.model import Model
 
 # Inputs that every point binds for itself.
 LIVE = placeholder("live", (), BOOL)  # whether this chain needs its black boxes called
@@ -60,14 +64,13 @@ class Target:
     ) -> None:
         self.model = model
         self.unknowns: dict[Node, Unknown] = {}
+        self.variables: dict[str, RandomVariable] = {}  # with their data filled in
         self.terms: list[Term] = []
         self.observed: dict[str, Array] = {}
-        self.settings: dict[
-            Node, Array
-        ] = {}  # inputs that all chains share, and their first values
+        self.settings: dict[Node, Array] = {}  # inputs that all chains share, with first values
         self.memories: dict[Node, Array] = {}  # inputs that each chain has for itself
         self.cached: list[Node] = []  # expressions worth keeping from one step to the next
-        self._resolved = {node: as_node(node.attr.default) for node in model.data_vars}
+        self._resolver = Resolver()
         self._stages: list[dict[Node, Node]] = []
         self._masks: dict[Node, int] = {}
         self._index: tuple[tuple[int, ...], Dependents] | None = None
@@ -75,9 +78,12 @@ class Target:
         for variable in model.variables.values():
             self._add_variable(variable, variable.node in unconstrained)
         for node in model.potentials:
-            self.terms.append(Term(str(node.name), "likelihood", self.resolve(node) + 0.0))
+            self.terms.append(Term(str(node.name), "likelihood", self._resolver.named(node) + 0.0))
+        for node in model.deterministics:
+            self._resolver.named(node)
         self._guard_indices()
         self._check_inputs()
+        self._resolver.check_dims(model.named_vars, model.named_vars_to_dims, model.coords)
         self.recentrings: list[Recentring] = self._recentre(recentrable)
         self.boxes = self._sum_terms()
         self.cached += [term.total for term in self.terms if not term.total.is_constant]
@@ -86,7 +92,7 @@ class Target:
 
     def resolve(self, node: Node) -> Node:
         """Return an expression of the model's variables as one of the coordinates."""
-        return self.rewritten(substitute_into([node], self._resolved)[0])
+        return self.rewritten(self._resolver(node))
 
     def rewritten(self, node: Node) -> Node:
         """Bring an expression from an unknown's `dist` or `transform` up to the coordinates."""
@@ -126,19 +132,19 @@ class Target:
         return self._index[1]
 
     def _add_variable(self, variable: RandomVariable, unconstrained: bool) -> None:
-        name, dist = variable.name, variable.dist.map(self.resolve)
+        variable = self._resolver.conditioned(variable)
+        name, dist = variable.name, variable.dist
+        self.variables[name] = variable
         if variable.observed is not None:
-            value = self.resolve(variable.observed)
-            dist = fitted_to_data(name, dist, value)
-            self.observed[name] = value.attr
-            self._resolved[variable.node] = m.cast(value, dist.dtype)
-            self.terms.append(Term(name, "likelihood", dist.logp(value)))
+            self.observed[name] = self._resolver.observed[name]
+            self.terms.append(Term(name, "likelihood", dist.logp(variable.observed)))
             return
         declared = variable.transform_for(dist)
         transform = declared if unconstrained else Transform()
         shape = transform.forward(placeholder(name, dist.shape)).shape
         coordinate = placeholder(name, shape, dist.dtype)
-        value = self._resolved[variable.node] = transform.backward(coordinate)
+        value = transform.backward(coordinate)
+        self._resolver.bind(variable, value)
         unknown = Unknown(variable, dist, unconstrained, transform, coordinate, value, coordinate)
         self.unknowns[variable.node] = unknown
         density = dist.logp(value)
@@ -150,14 +156,8 @@ class Target:
 
     def _guard_indices(self) -> None:
         """Give no density to points where an unknown index is out of range."""
-        for node in toposort([*self._resolved, *self.model.deterministics]):
-            if node.op is GATHER:
-                table, *indices = map(self.resolve, node.inputs)
-                for index, length in zip(indices, table.shape, strict=False):
-                    if not index.is_constant:
-                        inside = (index >= -length) & (index < length)
-                        name = f"the index into {node.inputs[0]!r:.40}"
-                        self.terms.append(Term(name, "prior", m.guard(inside, 0.0)))
+        for name, inside in self._resolver.index_checks([*self._resolver.memo]):
+            self.terms.append(Term(name, "prior", m.guard(inside, 0.0)))
 
     def _check_inputs(self) -> None:
         known = {LIVE, KEY, *(unknown.coordinate for unknown in self.unknowns.values())}
@@ -165,7 +165,8 @@ class Target:
             *(term.elements for term in self.terms),
             *map(self.resolve, self.model.deterministics),
         ]
-        for node in inputs_of(used):
+        known.update(self.model.data_vars, self.model.dim_lengths.values())
+        for node in (*inputs_of(used), *self._resolver.data):
             if node not in known:
                 raise ValueError(
                     f"The model uses {node!r}, which belongs to another model. Declare it in "
