@@ -1,7 +1,7 @@
 """What to use in place of the PyMC names and options that ppmh lacks."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _CUSTOM = "Define it with pm.CustomDist."
@@ -114,6 +114,15 @@ def missing(owner: str, name: str, present: Iterable[str] = ()) -> AttributeErro
             "The page 'Coming from PyMC' lists the differences."
         ]
     return AttributeError(" ".join([f"{owner} has no attribute {name!r}.", *fixes]))
+
+
+def explainer(namespace: Mapping[str, Any]) -> Callable[[str], Any]:
+    """Return the `__getattr__` of the module with these globals."""
+
+    def explain(name: str) -> Any:
+        raise missing(namespace["__name__"], name, namespace)
+
+    return explain
 
 
 def reject_options(function: str, options: Mapping[str, Any]) -> None:

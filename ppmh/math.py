@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from numpy import pi
 
+from ppmh import advice as _advice
 from ppmh.graph.assembly import arange, eye, ones, zeros
 from ppmh.graph.composite import (
     betaln,
@@ -143,3 +144,5 @@ eq, neq, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_e
 invlogit, expit, log1pexp, invprobit, probit = sigmoid, sigmoid, softplus, ndtr, ndtri
 switch, flatten, constant, as_tensor, as_tensor_variable = where, ravel, as_node, as_node, as_node
 log2, log10, arctanh = _FUNCTIONS["log2"], _FUNCTIONS["log10"], _FUNCTIONS["arctanh"]
+
+__getattr__ = _advice.explainer(globals())

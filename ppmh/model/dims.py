@@ -43,6 +43,7 @@ class Labels(tuple):
     """A dimension's labels, as PyMC's tuple. `array` holds the same in their own dtype."""
 
     array: Any
+    indexed: Any = None  # what results have built from them
 
     @classmethod
     def of(cls, dim: str, values: Any) -> Self:

@@ -1,7 +1,7 @@
 """Users' expressions and variables as they stand with the present data."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from ppmh import math as m
@@ -97,8 +97,7 @@ class Resolver:
             return dist
         self._resize_components(dist)
         dist.check_parameters()
-        sources = [sizing.dimensions[x] if isinstance(x, str) else x for x in sizing.sources]
-        lengths = [None if source is None else int(self(source)) for source in sources]
+        lengths = [None if source is None else int(self(source)) for source in sizing.lengths()]
         data = None if variable.observed is None else self(variable.observed)
         return dist.with_shape(sizing.shape(lengths, dist, data))
 
@@ -121,10 +120,12 @@ class Resolver:
                     reason = f"Along {dim!r} it has length {length}, against {first} for {source}."
                     raise _misfit(name, ValueError(reason))
 
-    def index_checks(self, nodes: Iterable[Node]) -> list[tuple[str, Node]]:
+    def index_checks(
+        self, nodes: Iterable[Node], stop: Container[Node] = frozenset()
+    ) -> list[tuple[str, Node]]:
         """Return, for each index in these expressions that is unknown, where it is in range."""
         checks = []
-        for node in toposort(nodes):
+        for node in toposort(nodes, stop):
             if node.op is GATHER:
                 table, *indices = map(self, node.inputs)
                 for index, length in zip(indices, table.shape, strict=False):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions import Distribution
 from ppmh.distributions.transforms import Chain, Transform
-from ppmh.graph import FLOAT, Array, Node, Shape
+from ppmh.graph import FLOAT, Array, Node, Shape, as_node
 from ppmh.graph.lengths import plain_shape
 from ppmh.graph.node import INPUT, Symbol
 from ppmh.model.dims import Dimensions
@@ -36,6 +37,10 @@ class Sizing:
     dimensions: Dimensions
     first: Shape  # the shape when declared
     first_natural: Shape  # and how much of it the parameters accounted for
+
+    def lengths(self) -> list[Node | None]:
+        """Return the expression for each axis's length, where it has one."""
+        return [self.dimensions[x] if isinstance(x, str) else x for x in self.sources]
 
     def shape(self, lengths: list[int | None], dist: Distribution, data: Node | None) -> Shape:
         """Return the present shape: from the sources' lengths, or parameters, or observations."""
@@ -77,6 +82,7 @@ class RandomVariable:
     gaps: Array | None = None
     parts: list[RandomVariable] = field(default_factory=list)
     whole: RandomVariable | None = None
+    number: int = field(default_factory=itertools.count().__next__)  # in the order declared
 
     def __post_init__(self) -> None:
         for transform in (self.transform, self.default_transform):
@@ -103,11 +109,23 @@ class RandomVariable:
         return self.transform is not DEFAULT or self.default_transform is not DEFAULT
 
     def expressions(self) -> list[Node]:
-        """Return what the variable's distribution and shape are computed from."""
+        """Return what the variable's distribution and transforms are computed from."""
         found = list(self.dist.nodes())
         for transform in (self.transform, self.default_transform):
-            map_bounds(transform, lambda bound: found.append(bound) or bound)  # type: ignore[func-returns-value]
+            map_bounds(transform, found.append)
         return found
+
+    def length_sources(self) -> list[Node]:
+        """Return the expressions, besides its parameters, that the variable's shape follows."""
+        if self.sizing is None:
+            return []
+        return [node for node in self.sizing.lengths() if node is not None] + [
+            as_node(length) for length in _written_lengths(self.dist)
+        ]
+
+
+def _written_lengths(dist: Distribution) -> list[Any]:
+    return [n for part in dist.components() for n in (*part.written_shape, *_written_lengths(part))]
 
 
 def map_bounds(transform: Any, change: Any) -> Any:

@@ -1,0 +1,153 @@
+"""`find_MAP`: the posterior's mode."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ppmh import advice
+from ppmh import math as m
+from ppmh.compiler import Function
+from ppmh.graph import FLOAT, INT, Array, Node, as_node, evaluate, gradient, placeholder, substitute
+from ppmh.model import Model, modelcontext
+from ppmh.model.inspection import has_gradient, inputs_at, plain_target
+from ppmh.model.target import KEY, LIVE, Target
+from ppmh.sampling.convergence import ConvergenceWarning
+from ppmh.sampling.prediction.predictive import nodes_named
+from ppmh.sampling.progress import Progress
+
+_WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
+_OPTIONS = ("tol", "options", "callback", "hess")
+
+
+def find_MAP(
+    start: Mapping[Any, Any] | None = None,
+    vars: Any = None,
+    method: str | None = None,
+    return_raw: bool = False,
+    *,
+    progressbar: bool = True,
+    maxeval: int = 5000,
+    model: Model | None = None,
+    seed: Any = None,
+    **options: Any,
+) -> Any:
+    """Return a local maximum of the posterior density, as a dict of variables and deterministics.
+
+    Args:
+        start: Starting values by name; by default `model.initial_point()`.
+        vars: The continuous variables to change; by default all. The rest stay at their start.
+        method: One of `scipy.optimize.minimize`'s; L-BFGS-B, or Powell if there is no gradient.
+        return_raw: Whether to return SciPy's result as well.
+        progressbar: Whether a run that takes a while shows its progress.
+        maxeval: The most evaluations of the density.
+        model: The model; the open one by default.
+        seed: Fixes the noise of black boxes, which is the same at every evaluation.
+        **options: `tol`, `options`, `callback` and `hess`, for SciPy.
+    """
+    from scipy import optimize
+
+    advice.reject_options("find_MAP", {k: v for k, v in options.items() if k not in _OPTIONS})
+    model = modelcontext(model)
+    objective = _Objective(model, _moving(model, vars), start, seed, method)
+    method = method or ("L-BFGS-B" if objective.has_gradient else "Powell")
+    if method == "L-BFGS-B" and "tol" not in options:  # the default stops early on a ridge
+        options["options"] = {"ftol": 1e-13, **options.get("options", {})}
+    raw = None
+    with Progress(progressbar) as bar:
+        bar.phase("Optimising", maxeval)
+
+        def counted(position: Array) -> Any:
+            if objective.calls >= maxeval:
+                raise _Exhausted
+            bar.advance(1)
+            return objective(position)
+
+        try:
+            with np.errstate(invalid="ignore"):
+                raw = optimize.minimize(
+                    counted, objective.best, method=method, jac=objective.has_gradient, **options
+                )
+        except _Exhausted:
+            message = f"find_MAP stopped after {maxeval} evaluations. Raise `maxeval`."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if raw is not None and not raw.success and not objective.is_level():
+        message = (
+            f"find_MAP may not have reached a mode ({raw.message}). The density may have none, "
+            "as in many hierarchical models; otherwise try another `start` or `method`."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return (objective.point(), raw) if return_raw else objective.point()
+
+
+class _Exhausted(Exception):
+    pass
+
+
+def _moving(model: Model, vars: Any) -> list[Node]:
+    real = [node for node in model.free_RVs if node.dtype == FLOAT]
+    nodes = real if vars is None else nodes_named(model, vars)
+    if not nodes or not set(nodes) <= set(real):
+        raise ValueError(
+            f"find_MAP changes only continuous free variables, which here are {real}. For "
+            "discrete ones, use pm.sample."
+        )
+    return nodes
+
+
+class _Objective:
+    """Minus the log-density of the variables' own values, over their unconstrained coordinates."""
+
+    def __init__(
+        self, model: Model, moving: list[Node], start: Any, seed: Any, method: str | None
+    ) -> None:
+        plain, self.target = plain_target(model), Target(model, set(moving))
+        values = inputs_at(plain, start)
+        key = np.random.default_rng(seed).integers(2**63, dtype=INT)
+        inputs: dict[Node, Any] = {LIVE: True, KEY: key}
+        for node, unknown in self.target.unknowns.items():
+            free = unknown.transform.forward(as_node(values[plain.unknowns[node].coordinate]))
+            (inputs[unknown.coordinate],) = evaluate([free], inputs)
+        coordinates = [self.target.unknowns[node].coordinate for node in moving]
+        self.best = np.concatenate([inputs[x].ravel() for x in coordinates])
+
+        self.position, end = placeholder("position", self.best.shape), 0
+        self.bound = {node: as_node(value) for node, value in inputs.items()}
+        for x in coordinates:
+            self.bound[x] = m.reshape(self.position[end : (end := end + x.size)], x.shape)
+        terms = (term.total for term in self.target.terms if term.role != "jacobian")
+        outputs = substitute([-sum(terms, as_node(0.0))], self.bound)
+        self.has_gradient = has_gradient(plain) and str(method).lower() not in _WITHOUT_GRADIENT
+        if self.has_gradient:
+            outputs += gradient(outputs[0], [self.position])
+        self.function = Function([self.position], outputs, width=1)
+        self.calls, self.lowest, self.slope = 0, np.inf, None
+        if np.isfinite(self.best).all():
+            self(self.best)
+        if not np.isfinite(self.lowest):
+            raise ValueError(
+                "find_MAP needs a start with a finite log-density, strictly inside any bounds. "
+                f"Give one as `start`. The terms there are {model.point_logps(start)}."
+            )
+
+    def __call__(self, position: Array) -> Any:
+        self.calls += 1
+        value, *slope = (result[0] for result in self.function(position[None]))
+        if not (np.isfinite(value) and np.isfinite(slope).all()):
+            # Line searches give up at an infinity, but back away from a large number.
+            value, slope = self.lowest + 1e3 + abs(self.lowest), [np.zeros_like(position)]
+        elif value < self.lowest:
+            self.lowest, self.best, self.slope = value, position.copy(), slope
+        return (value, *slope) if self.has_gradient else value
+
+    def is_level(self) -> bool:
+        """Return whether the gradient at the best point is as small as rounding allows."""
+        return bool(self.slope) and np.abs(self.slope).max() < 1e-4 * (1 + abs(self.lowest)) ** 0.5
+
+    def point(self) -> dict[str, Array]:
+        """Return the variables and deterministics at the best position so far."""
+        nodes = self.target.model.unobserved_RVs
+        outputs = substitute(map(self.target.resolve, nodes), self.bound)
+        values = evaluate(outputs, {self.position: self.best})
+        return {str(node.name): np.array(x) for node, x in zip(nodes, values, strict=True)}
