@@ -13,10 +13,10 @@ from ppmh.model import Model, modelcontext
 from ppmh.model.declaration import declare
 from ppmh.model.dims import Dimensions
 from ppmh.model.variables import variable_of
+from ppmh.sampling.options import whole_number
 from ppmh.sampling.prediction.forward import Simulation, ancestry
 from ppmh.sampling.prediction.traces import Trace
 from ppmh.sampling.results import data_groups, dataset, extended, inference_data
-from ppmh.sampling.sample import whole_number
 
 _log = logging.getLogger("ppmh")
 
