@@ -37,8 +37,10 @@ def inputs_at(target: Target, point: Point | None) -> dict[Node, Any]:
     inputs: dict[Node, Any] = {LIVE: True, KEY: 0}
     for unknown in target.unknowns.values():
         value, like = given.get(unknown.name, unknown.variable.initval), unknown.value
-        if value is None:
+        if value is None or isinstance(value, str):  # such as initval="prior"
             value = _typical(unknown, inputs)
+        elif isinstance(value, Node):
+            (value,) = evaluate([target.resolve(value)], inputs)
         try:
             array = np.broadcast_to(as_array(value), like.shape)
             if like.dtype != FLOAT and (array != np.rint(array)).any():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ppmh import math as m
@@ -30,8 +30,8 @@ KEY = placeholder("key", (), INT)  # fresh noise for this point
 class Unknown:
     """A free variable. Chains move `coordinate`, and `value` is an expression of coordinates."""
 
-    variable: RandomVariable
-    dist: Distribution
+    variable: RandomVariable  # its `dist` is as the user wrote it
+    dist: Distribution  # in terms of the coordinates, with the present data
     unconstrained: bool
     transform: Transform
     coordinate: Node
@@ -132,7 +132,7 @@ class Target:
         return self._index[1]
 
     def _add_variable(self, variable: RandomVariable, unconstrained: bool) -> None:
-        variable = self._resolver.conditioned(variable)
+        written, variable = variable.dist, self._resolver.conditioned(variable)
         name, dist = variable.name, variable.dist
         self.variables[name] = variable
         if variable.observed is not None:
@@ -145,6 +145,7 @@ class Target:
         coordinate = placeholder(name, shape, dist.dtype)
         value = transform.backward(coordinate)
         self._resolver.bind(variable, value)
+        variable = replace(variable, dist=written)
         unknown = Unknown(variable, dist, unconstrained, transform, coordinate, value, coordinate)
         self.unknowns[variable.node] = unknown
         density = dist.logp(value)

@@ -37,9 +37,11 @@ class _ThroughBlackBoxes(Hamiltonian):
 def _feeding(model: Model, boxes: Sequence[Node]) -> set[Node]:
     """Return the variables whose moves change a black box's input, through bounds too."""
     feeding = set(inputs_of(boxes))
-    for node in reversed(model.free_RVs):
-        if node in feeding and node.dtype == FLOAT:
-            variable = model.variables[node]
+    for node, variable in reversed(model.declared.items()):
+        if node in feeding:
+            feeding.update(part.node for part in variable.parts)
+        moves = variable.observed is None or bool(variable.parts)
+        if node in feeding and node.dtype == FLOAT and moves:
             feeding.update(inputs_of([variable.transform_for(variable.dist).forward(node)]))
     return feeding
 

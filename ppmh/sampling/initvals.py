@@ -9,6 +9,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions import Distribution, transforms
 from ppmh.graph import FLOAT, Array, Node, as_array, as_node, evaluate, inputs_of
+from ppmh.model.inspection import plain_target
 from ppmh.model.target import Target, Unknown
 
 _DEFAULT_STRATEGIES = ("support_point", "moment")
@@ -85,13 +86,14 @@ class Wishes:
 
     def _derive(self, derived: Mapping[Unknown, Any], chain: int) -> None:
         """Draw from priors and evaluate expressions, each given the earlier unknowns' starts."""
-        model = self.target.model
-        known: dict[Node, Any] = {node: np.asarray(self.target.observed[str(node.name)])
-                                  for node in model.observed_RVs}  # fmt: skip
+        plain = plain_target(self.target.model)
+        known: dict[Node, Any] = {}
         for node, unknown in self.target.unknowns.items():
-            wish, dist = derived.get(unknown), unknown.variable.dist
+            wish, own = derived.get(unknown), plain.unknowns[node]
+            dist = own.dist
             if isinstance(wish, Node):
-                if any(x not in known and x not in model.data_vars for x in inputs_of([wish])):
+                wish = plain.resolve(wish)
+                if any(x not in known for x in inputs_of([wish])):
                     raise ValueError(
                         f"The start of {unknown.name!r} may use only variables declared before it."
                     )
@@ -104,9 +106,11 @@ class Wishes:
                         f"{unknown.name!r} cannot start at a draw from its prior. {error}"
                     ) from None
             if unknown in self.given and self.given[unknown][chain]:
-                known[node] = self.values[unknown][chain]
+                known[own.coordinate] = self.values[unknown][chain]
             else:
-                known[node] = np.broadcast_to(dist.typical().eval(known), unknown.value.shape)
+                known[own.coordinate] = np.broadcast_to(
+                    dist.typical().eval(known), unknown.value.shape
+                )
 
 
 def prior_draw(dist: Distribution, known: Mapping[Node, Any], rng: np.random.Generator) -> Array:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,12 @@ def find_MAP(
     if method == "L-BFGS-B" and "tol" not in options:  # the default stops early on a ridge
         options["options"] = {"ftol": 1e-13, **options.get("options", {})}
     raw = None
-    with Progress(progressbar) as bar:
-        bar.phase("Optimising", maxeval)
+    with closing(Progress(progressbar)) as bar:
 
         def counted(position: Array) -> Any:
             if objective.calls >= maxeval:
                 raise _Exhausted
-            bar.advance(1)
+            bar.show("Optimising", objective.calls, maxeval)
             return objective(position)
 
         try:

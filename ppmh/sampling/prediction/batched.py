@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 
@@ -110,15 +111,14 @@ def in_chunks(
         values = work(number, chunk)
         for node, result in zip(outputs, results, strict=True):
             result[chunk] = node.attr if node.is_constant else values[node]
-        return chunk.stop - chunk.start
+        return chunk.stop
 
     pool = ThreadPoolExecutor(os.cpu_count())
     spread = map if calls_python or len(chunks) < 2 else pool.map
     try:
-        with Progress(progressbar) as bar:
-            bar.phase("Computing", rows)
-            for count in spread(fill, range(len(chunks)), chunks):
-                bar.advance(count)
+        with closing(Progress(progressbar)) as bar:
+            for done in spread(fill, range(len(chunks)), chunks):
+                bar.show("Computing", done, rows)
     finally:
         pool.shutdown(cancel_futures=True)
     return results
