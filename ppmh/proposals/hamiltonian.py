@@ -48,6 +48,8 @@ class Hamiltonian(Proposal):
         self.lenient = block.setting(False)
         self.gain = block.setting(1.0)
         self.log_multiplier = block.setting(0.0, per_chain=True)
+        self.per_chain = [self.log_multiplier, self.metric.own]
+        self.per_chain += [self.metric.matrix] if self.metric.separate else []
         self._probes = recentring_probes(block, self.gradients)
 
     def _steps(self, noise: Noise) -> tuple[Node, Node]:

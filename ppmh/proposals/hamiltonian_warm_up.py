@@ -9,7 +9,7 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, WarmUp, Window
-from ppmh.proposals.metric import Fit, fisher_fit, fisher_scales
+from ppmh.proposals.metric import Fit, fisher_fit
 from ppmh.proposals.mixing import slowest_correlation
 from ppmh.proposals.recentre import Probes, recentre
 
@@ -22,6 +22,8 @@ _MOST_APPROACH_WINDOWS = 80
 _MOST_PATH_WINDOWS = 8
 _SHORTEST_WINDOW = 6  # a fit to fewer iterations does more harm than good
 _DRAWS = ("position", "gradient")
+_CRAWLING = 0.75  # a lag-1 autocorrelation
+_LITTLE_MASS = 4
 _NO_MASS = 40  # a place with e^-40 of another's probability is a trap, not a mode
 
 
@@ -90,7 +92,7 @@ class HamiltonianWarmUp:
         return levels
 
     def _refit(self, window: Window, skip: int = 0, correlations: bool = True) -> Array:
-        """Fit the metric, and return the log of the volume that each chain's own scales add."""
+        """Fit the metric, and return the scores of `Metric.set_apart`."""
         x, g = (window[key][:, skip:] for key in _DRAWS)
         x, g = self.proposal.warp.applied(self.tuner, x, g)
         x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)
@@ -100,22 +102,25 @@ class HamiltonianWarmUp:
             weights = np.where(weights < np.inf, weights, 0.0) * math.sqrt(x[0].size)
             pooled_x, pooled_g = weights * x[self.leaders], weights * g[self.leaders]
         pooled = (rows.reshape(-1, self.size) for rows in (pooled_x, pooled_g))
-        metric, own = self.proposal.metric, np.ones((len(x), self.size))
+        metric = self.proposal.metric
         self.fit = metric.install(self.tuner, fisher_fit(*pooled, self.fit, correlations))
-        if self.apart.any():
-            own[self.apart] = fisher_scales(*self.fit.standardised(x[self.apart], g[self.apart]), 1)
-        self.tuner[metric.own] = own
-        return np.log(own).sum(axis=1)
+        return metric.set_apart(self.tuner, self.fit, x, g, self.apart)
 
-    def _leave_traps(self, log_masses: Array, settled: Array) -> bool:
-        """Restart settled chains whose place has no probability to speak of. Modes are kept."""
-        trapped = settled & (log_masses < log_masses.max() - _NO_MASS - 2 * self.size)
-        if self.target.boxes or not trapped.any() or not settled[log_masses.argmax()]:
+    def _lost(self, window: Window, log_masses: Array, misfits: Array) -> Array:
+        """Return the chains in places of little mass that are slopes or shelves, and not peaks."""
+        lost = self.apart & (log_masses < log_masses.max() - _LITTLE_MASS - self.size)
+        for chain in np.flatnonzero(lost & (misfits < 0.05)):
+            lost[chain] = slowest_correlation(window["position"][chain, None], 0.0) > _CRAWLING
+        return lost
+
+    def _restart(self, trapped: Array, log_masses: Array) -> bool:
+        """Move these chains to the places of the best ones, unless a black box would go stale."""
+        if self.target.boxes or not trapped.any():
             return False
         donors = np.flatnonzero(log_masses >= log_masses.max() - 4 * self.noise - 3)
         sources = np.arange(len(trapped))
         sources[trapped] = self.tuner.rng.choice(donors, trapped.sum())
-        for node in (*self.target.coordinates, self.proposal.metric.own):
+        for node in (*self.target.coordinates, *self.proposal.per_chain):
             self.tuner[node] = self.tuner[node][sources]
         self.tuner.refresh()
         return True
@@ -133,7 +138,7 @@ class HamiltonianWarmUp:
                 break
             levels = self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
-            volumes = self._refit(window, length // 4, dense or number >= 2)
+            volumes, _ = self._refit(window, length // 4, dense or number >= 2)
             if number < 2 or self.apart.any():
                 recentre(tuner, self.probes, self.leaders)
             # A new metric changes the best step by an unknown amount, so lean to a sane one.
@@ -145,7 +150,9 @@ class HamiltonianWarmUp:
             steady = (levels - best < 2 * self.noise + 2) & (rates > 0.2)
             best = np.maximum(best, levels)
             calm = np.where(steady, calm + 1, 0)
-            if self.apart.any() and self._leave_traps(levels + volumes, calm >= 4):
+            masses = levels + volumes
+            empty = masses < masses[calm >= 4].max(initial=-np.inf) - _NO_MASS - 2 * self.size
+            if self._restart(empty & self.apart & (calm >= 4), masses):
                 calm[:] = 0
                 best[:] = best.max()
             done = calm.min() >= (6 if self.apart.any() else 1) and number >= 2
@@ -166,7 +173,7 @@ class HamiltonianWarmUp:
             window = yield length
             if window["accepted"].shape[1] < _SHORTEST_WINDOW:
                 break
-            self._rank_chains(window)
+            levels = self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
             x, g = (window[key][self.leaders if self.apart.any() else ...] for key in _DRAWS)
             draws, _ = proposal.warp.applied(tuner, x, g)
@@ -174,17 +181,22 @@ class HamiltonianWarmUp:
             # At a hard wall, acceptance depends on the path's length and not on the step.
             stalled |= number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
             last = number >= 1 and (slowest < 0.6 or stalled)
-            last |= tuner.remaining is not None and tuner.remaining < 2 * length
             proposal.warp.fit(tuner, x.reshape(-1, self.size), g.reshape(-1, self.size))
-            self._refit(window)
+            volumes, misfits = self._refit(window)
+            masses = levels + volumes
+            lost = self._lost(window, masses, misfits) & (slowest < _CRAWLING)
+            last &= not lost.any()
+            last |= tuner.remaining is not None and tuner.remaining < 2 * length
             duration = max(self.duration, QUARTER_TURN)
-            if number and not last:
+            if number and not last and slowest >= 0.6:
                 duration *= min(1.8, 1.1 / math.acos(slowest))
             duration = min(duration, 4 * self.duration * step / self.step if stalled else np.inf)
             duration = min(duration, proposal.most_steps / 2 * step)
             jitter = min(0.7, 0.12 + 0.6 * max(duration / QUARTER_TURN - 1, 0))
             self._set_path(step, duration, jitter)
             tuner[proposal.log_multiplier] = np.where(offsets < -1, offsets, 0.0)
+            if number:
+                self._restart(lost, masses)
             if last:
                 break
         tuner[proposal.gain] = 0.15

@@ -13,6 +13,7 @@ from ppmh.graph import Array, Node, loop
 from ppmh.proposals.base import Block, Tuner
 
 LARGEST_DENSE = 40
+_LARGEST_SEPARATE = 12
 _LARGEST_FULL_RANK = 256
 _RANK_BEYOND, _DRAWS_BEYOND = 32, 200
 _CHUNK = 8  # directions per pass over a vector
@@ -30,6 +31,14 @@ class Fit:
     def _stretched(self, rows: Array, scales: Array) -> Array:
         return rows + (rows @ self.directions * (scales - 1)) @ self.directions.T
 
+    @property
+    def matrix(self) -> Array:
+        return self.diagonal[:, None] * self._stretched(np.eye(len(self.diagonal)), self.scales)
+
+    @property
+    def log_volume(self) -> float:
+        return np.log(self.diagonal).sum() + np.log(self.scales).sum()
+
     def standardised(self, x: Array, g: Array) -> tuple[Array, Array]:
         """Return draws and gradients in the standard coordinates."""
         z = self._stretched(x / self.diagonal, 1 / self.scales)
@@ -39,15 +48,16 @@ class Fit:
 class Metric:
     """A fit as settings: one matrix when that is small, else a diagonal and a few directions.
 
-    `own` scales each standard coordinate further, for chains that are far from the rest.
+    A chain far from the rest gets a `separate` matrix, or else its `own` further scales.
     """
 
     def __init__(self, block: Block) -> None:
         self.size = size = block.size
         self.dense = size <= LARGEST_DENSE
+        self.separate = size <= _LARGEST_SEPARATE
         self.own = block.setting(np.ones(size), per_chain=True)
         if self.dense:
-            self.matrix = block.setting(np.eye(size))
+            self.matrix = block.setting(np.eye(size), per_chain=self.separate)
         else:
             chunks = -(-(size if size <= _LARGEST_FULL_RANK else _RANK_BEYOND) // _CHUNK)
             self.diagonal, self.chunks = block.setting(np.ones(size)), block.setting(0)
@@ -72,8 +82,7 @@ class Metric:
     def install(self, tuner: Tuner, fit: Fit) -> Fit:
         """Put a fit to use, and return the part of it that was worth its cost."""
         if self.dense:
-            stretch = (fit.directions * (fit.scales - 1)) @ fit.directions.T + np.eye(self.size)
-            tuner[self.matrix] = fit.diagonal[:, None] * stretch
+            tuner[self.matrix] = fit.matrix
             return fit
         room, distances = self.stretches.size, np.abs(np.log(fit.scales))
         order = np.argsort(-distances)[:room]
@@ -85,6 +94,30 @@ class Metric:
         tuner[self.stretches] = stretches.reshape(-1, _CHUNK)
         tuner[self.diagonal], tuner[self.chunks] = fit.diagonal, -(-len(kept) // _CHUNK)
         return fit
+
+    def set_apart(self, tuner: Tuner, fit: Fit, x: Array, g: Array, apart: Array) -> Array:
+        """Fit some chains to their own centred draws.
+
+        Return two rows: each chain's log-volume beside the common fit's, and the share of its
+        gradients that a normal density does not explain.
+        """
+        own, scores = np.ones((len(x), self.size)), np.zeros((2, len(x)))
+        matrices = tuner[self.matrix] if self.separate and apart.any() else None
+        for chain in np.flatnonzero(apart):
+            if matrices is not None:
+                its = fisher_fit(x[chain], g[chain], fit, x.shape[1] > 2 * self.size)
+                matrices[chain] = its.matrix
+            else:
+                own[chain] = fisher_scales(*fit.standardised(x[chain], g[chain]), 1.0)
+                its = fit
+            z, slope = its.standardised(x[chain], g[chain])
+            z, slope = z / own[chain], slope * own[chain]
+            volume = its.log_volume - fit.log_volume + np.log(own[chain]).sum()
+            scores[:, chain] = volume, np.square(z + slope).sum() / np.square(slope).sum()
+        if matrices is not None:
+            tuner[self.matrix] = matrices
+        tuner[self.own] = own
+        return scores
 
 
 def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:

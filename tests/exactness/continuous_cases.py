@@ -78,7 +78,7 @@ def gamma(proposal, **options):
 @case
 def dense_metric():
     def correlated(plan, settings):
-        return settings[hamiltonian_of(plan).metric.matrix][0, 1] != 0
+        return settings[hamiltonian_of(plan).metric.matrix][..., 0, 1].all()
 
     return skewed_pair(adapted=correlated)
 
@@ -86,7 +86,8 @@ def dense_metric():
 @case
 def low_rank_metric():
     loadings = np.linspace(1, 3, 60)
-    pm.Logistic("x", loadings * pm.Gumbel("common", 0, 1), 0.5)
+    common = pm.Gumbel("common", 0, 1)
+    pm.Logistic("x", loadings * common, 0.5, transform=None)  # keeps it from being re-centred
 
     def exact(rng, n):
         common = rng.gumbel(size=n)

@@ -209,3 +209,16 @@ def test_a_fixed_tune_is_spent_exactly(tune):
         posterior = fit(tune=tune)
     assert posterior.attrs["tuning_steps"] == tune
     assert_moments(posterior["x"], 1.5, 0.75)
+
+
+@pytest.mark.parametrize("start", [(30.0, 28.0, 0.999), (1.5, -0.8, 0.999), (6.0, 4.0, 0.99)])
+def test_a_chain_far_along_a_curved_ridge_rejoins_the_rest(start):
+    ages = np.linspace(1, 30, 27)
+    lengths = 2.6 - 0.87**ages + np.random.default_rng(6).normal(0, 0.08, 27)
+    with pm.Model():
+        top, gap = pm.Normal("top", 0, 1000), pm.Normal("gap", 0, 1000)
+        growth = top - gap * pm.Uniform("rate", 0.5, 1) ** ages
+        pm.Normal("length", growth, pm.HalfNormal("sigma", 1), observed=lengths)
+        far = dict(zip(["top", "gap", "rate"], start, strict=True))
+        posterior = fit(initvals=[far, *[{"top": 2.6, "gap": 1.0, "rate": 0.87}] * 3])
+    assert_mixes(posterior, "top", "rate")
