@@ -71,8 +71,8 @@ class Frame:
         self._entry = ir.IRBuilder(function.append_basic_block())
         self.builder = ir.IRBuilder(function.append_basic_block())
         self._first_block = self.builder.block
-        self._workspace, self._table, *numbers = function.args
-        for pointer in (self._workspace, self._table):
+        self.workspace, self.table, *numbers = function.args
+        for pointer in (self.workspace, self.table):
             pointer.add_attribute("noalias")
         self.group, self.chains, self.row, self.rows = (Value(self.builder, n) for n in numbers)
         self.memories: dict[Buffer, Memory] = {}
@@ -84,9 +84,7 @@ class Frame:
 
     def table_entry(self, slot: int) -> ir.Value:
         self._entry.position_at_end(self._entry.block)
-        return self._entry.load(
-            offset_pointer(self._entry, self._table, POINTER, slot), typ=POINTER
-        )
+        return self._entry.load(offset_pointer(self._entry, self.table, POINTER, slot), typ=POINTER)
 
     def lanes(self, buffer: Buffer, rows: int = 1) -> int:
         return self.width * (rows if buffer.depth else 1) if buffer.varying else 0
@@ -102,7 +100,7 @@ class Frame:
 
     def in_workspace(self, buffer: Buffer, lanes: int) -> Memory:
         self._entry.position_at_end(self._entry.block)
-        pointer = offset_pointer(self._entry, self._workspace, BYTE, buffer.address)
+        pointer = offset_pointer(self._entry, self.workspace, BYTE, buffer.address)
         return Memory(self.builder, pointer, element_type(buffer.dtype), lanes)
 
     def memory(self, buffer: Buffer, rows: int = 1) -> Memory:

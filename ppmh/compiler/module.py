@@ -12,7 +12,18 @@ from ppmh.compiler.frame import KERNEL_TYPE, Frame, Memory
 from ppmh.compiler.host import host
 from ppmh.compiler.loops import LoopEmitter, for_each
 from ppmh.compiler.routines import emit_routine, emit_transfer
-from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Routine, Stage, Transfer
+from ppmh.compiler.statements import (
+    Assign,
+    Buffer,
+    Cycle,
+    Kernel,
+    Nest,
+    Routine,
+    Stage,
+    Table,
+    Transfer,
+)
+from ppmh.compiler.tables import emit_table
 from ppmh.compiler.values import BYTE, LONG, POINTER, Value, counting, offset_pointer
 
 # A callback takes its number and sets the first word of the workspace to 1 if all went well.
@@ -37,7 +48,9 @@ def _emit_kernel(module: ir.Module, kernel: Kernel, width: int) -> ir.Function:
         if isinstance(item, Routine):
             emit_routine(frame, item)
         elif isinstance(item, Transfer):
-            emit_transfer(frame, item)
+            emit_transfer(frame, item, frame.table_entry(item.slot))
+        elif isinstance(item, Table):
+            emit_table(frame, item)
         else:
             assert isinstance(item, Nest | Assign)
             loops.emit(item)

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from llvmlite import ir
+
 from ppmh.compiler.frame import Frame, Memory
 from ppmh.compiler.host import native_lanes
 from ppmh.compiler.statements import Routine, Tensor, Transfer
@@ -165,13 +167,12 @@ def emit_routine(frame: Frame, routine: Routine) -> None:
         write(out.shape[-axes:], routine.attr, *map(slab, routine.reads), slab(out))
 
 
-def emit_transfer(frame: Frame, transfer: Transfer) -> None:
+def emit_transfer(frame: Frame, transfer: Transfer, array: ir.Value) -> None:
     builder, width = frame.builder, frame.width
     (tensor,) = transfer.reads or transfer.writes
     inside = frame.memory(tensor.buffer)
     kind = BYTE if inside.element == FLAG else inside.element
     size = math.prod(tensor.shape)
-    array = frame.table_entry(transfer.slot)
     with (
         builder.if_then(builder.icmp_unsigned("!=", array, POINTER(None))),
         counting(builder, 0, width) as lane,

@@ -16,6 +16,7 @@ from ppmh.compiler.statements import (
     Stage,
     Statement,
 )
+from ppmh.compiler.tables import tabulated
 
 # LLVM's time grows faster than a function's length, so long programs become many functions.
 LONGEST_KERNEL = 300
@@ -70,7 +71,7 @@ def _fuse(
         members: list[Statement] = []
         blocked: set[Statement] = set()
         later = []
-        while ready and ready[0][0] == extent and len(members) < LONGEST_KERNEL:
+        while ready and ready[0][0] == extent and (len(members) < LONGEST_KERNEL or not extent):
             members.append(statements[heapq.heappop(ready)[1]])
             for follower, shared in followers[members[-1]].items():
                 if follower not in waiting:
@@ -89,7 +90,7 @@ def _fuse(
             body = _fuse(members, followers, depth + 1)
             items.append(Nest(extent, body, cast(list[Assign], members)))
         else:
-            items.extend(members)
+            items.extend(members if depth else tabulated(members, followers))
     return items
 
 

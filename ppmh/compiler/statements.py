@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -168,7 +169,19 @@ class Repeat(Opaque):
     body: list[Statement]
 
 
-Statement = Assign | Opaque
+@dataclass(eq=False)
+class Table:
+    """Scalar statements that differ only in their addresses, and run in this order."""
+
+    rows: list[Any]  # all `Assign`, or all `Transfer`
+    extents = ()
+
+    @property
+    def uses(self) -> list[Use]:
+        return [use for row in self.rows for use in row.uses]
+
+
+Statement = Assign | Opaque | Table
 
 
 @dataclass(eq=False)

@@ -1,15 +1,19 @@
 """Reverse-mode differentiation, from graph to graph."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ppmh.graph import elementwise as ew
 from ppmh.graph.data import FLOAT
+from ppmh.graph.indexing import concatenate, scatter_add
 from ppmh.graph.node import Node, as_node
 from ppmh.graph.reductions import sum_to_shape
 from ppmh.graph.traverse import descendants, toposort
+from ppmh.graph.views import EMBED, ravel, slice_key
 
+_FEW_SLICES = 16
 _BRANCHES = {ew.where, ew.maximum, ew.minimum}
 _FINITE_SLOPE = {ew.add, ew.subtract, ew.negative, ew.guard, ew.sigmoid, ew.softplus, *_BRANCHES}
 
@@ -22,12 +26,13 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     """
     order = toposort([output], set(inputs))
     active = descendants(order, inputs)
-    cotangents = {output: as_node(np.ones(output.shape))}
+    parts = {output: [as_node(np.ones(output.shape))]}
     in_branch: set[Node] = set()
     leaves = set(inputs)
     for node in reversed(order):
-        if node in leaves or (cotangent := cotangents.pop(node, None)) is None:
+        if node in leaves or node not in parts:
             continue
+        cotangent = _total(parts.pop(node))
         for position, source in enumerate(node.inputs):
             if source not in active or source.dtype != FLOAT:
                 continue
@@ -37,11 +42,21 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
                 in_branch.add(source)
                 if _can_be_infinite(node, position):
                     part = ew.where(cotangent == 0, 0.0, part)
-            part = _summed(part, source)
-            cotangents[source] = cotangents[source] + part if source in cotangents else part
-    return [
-        cotangents[node] if node in cotangents else as_node(np.zeros(node.shape)) for node in inputs
-    ]
+            parts.setdefault(source, []).append(_summed(part, source))
+    return [_total(parts[x]) if x in parts else as_node(np.zeros(x.shape)) for x in inputs]
+
+
+def _total(parts: list[Node]) -> Node:
+    """Add cotangents. Many slices share one array, or a loop over `x[i]` would be quadratic."""
+    slices = [part for part in parts if part.op is EMBED]
+    if len(slices) > _FEW_SLICES:
+        shape, size = slices[0].shape, slices[0].size
+        places = np.arange(size).reshape(shape)
+        indices = np.concatenate([np.ravel(places[slice_key(x.attr[0])]) for x in slices])
+        values = concatenate([ravel(part.inputs[0]) for part in slices])
+        together = scatter_add(values, [indices], (size,)).reshape(shape)
+        parts = [together, *(part for part in parts if part.op is not EMBED)]
+    return functools.reduce(ew.add, parts)
 
 
 def _can_be_infinite(node: Node, position: int) -> bool:

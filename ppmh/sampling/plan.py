@@ -1,6 +1,8 @@
 """Everything about a run that does not depend on its seed or length, compiled."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ppmh import math as m
@@ -24,6 +26,18 @@ from ppmh.sampling.transition import transition, watched
 START, REFRESH, ADVANCE = range(3)  # the program's entries
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large graph is many objects and no garbage: collecting would double its cost."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Plan:
     """The target, the bound proposals, and a program with three entries.
 
@@ -32,6 +46,7 @@ class Plan:
     With `pausing` it leaves the iteration open, and the next pass goes on with it.
     """
 
+    @_collector_paused()
     def __init__(
         self,
         model: Model,
