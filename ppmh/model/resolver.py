@@ -11,6 +11,7 @@ from ppmh.graph.indexing import GATHER
 from ppmh.graph.lengths import can_change
 from ppmh.graph.node import INPUT, trusted_constant
 from ppmh.graph.traverse import substitute_into
+from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
 from ppmh.model.variables import RandomVariable, check_observations, fitted_to_data, map_bounds
 
@@ -128,10 +129,13 @@ class Resolver:
         for node in toposort(nodes, stop):
             if node.op is GATHER:
                 table, *indices = map(self, node.inputs)
+                source = node.inputs[0]
+                while isinstance(source.op, View):
+                    source = source.inputs[0]
                 for index, length in zip(indices, table.shape, strict=False):
                     if not index.is_constant:
                         inside = (index >= -length) & (index < length)
-                        checks.append((f"the index into {node.inputs[0]!r:.40}", inside))
+                        checks.append((f"the index into {source!r:.40}", inside))
         return checks
 
 

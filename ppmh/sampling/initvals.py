@@ -135,6 +135,8 @@ def _checked(unknown: Unknown, initval: Any) -> Array:
     reachable = m.isfinite(unknown.transform.forward(node)).all()
     if not (whole and np.isfinite(value).all()) or (inside.is_constant and not inside):
         fix = "Start it there."
+    elif like.dtype != FLOAT and value.dtype == FLOAT and (abs(value) >= 2.0**63).any():
+        fix = "Integers have 64 bits, so start it nearer to 0."
     elif allowed.is_constant and not allowed:
         fix = "Its transform restricts it further: start an ordered variable in order."
     elif reachable.is_constant and not reachable:

@@ -1,0 +1,123 @@
+"""An index out of range is an error or a rejection, never a stray read."""
+
+import numpy as np
+import pytest
+from monte_carlo import assert_mean
+from scipy import stats
+
+import ppmh as pm
+from ppmh.compiler import Function
+from ppmh.graph import INT, gradient, placeholder
+from ppmh.proposals import RandomWalk
+
+TABLE = np.array([0.3, 1.0, 2.5])
+
+
+def sampled(**options):
+    return pm.sample(2000, random_seed=1, **options).posterior
+
+
+def assert_frequencies(draws, values, weights):
+    assert set(np.unique(draws)) == set(values)
+    assert_mean(np.asarray(draws)[..., None] == np.array(values), weights / weights.sum())
+
+
+USES = {
+    "a parameter": lambda at: pm.Normal("y", at, 1, observed=1.5),
+    "a potential": lambda at: pm.Potential("fit", -0.5 * (at - 1.5) ** 2),
+    "a black box": lambda at: pm.Potential("fit", pm.BlackBox(lambda x: -0.5 * (x - 1.5) ** 2, at)),
+    "a prior": lambda at: pm.Normal("y", pm.Normal("x", at, 0.6), 0.8, observed=1.5),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_an_unknown_index_is_rejected_outside_its_table(use):
+    with pm.Model():
+        USES[use](pm.math.take(TABLE, pm.Poisson("k", 2)))
+        weights = stats.poisson.pmf(range(3), 2) * stats.norm.pdf(1.5, TABLE)
+        assert_frequencies(sampled()["k"], range(3), weights)
+
+
+def test_negative_indices_count_from_the_end_and_no_further():
+    with pm.Model():
+        k = pm.DiscreteUniform("k", -(10**15), 10**15, initval=0)
+        pm.Deterministic("at", pm.math.take(TABLE, k))
+        posterior = sampled(step=pm.MetropolisHastings([k], RandomWalk(scale=4)))
+    assert_frequencies(posterior["k"], range(-3, 3), np.ones(6))
+    np.testing.assert_array_equal(posterior["at"], TABLE[posterior["k"]])
+
+
+def test_each_element_and_axis_has_its_own_range():
+    with pm.Model():
+        rows, column = pm.Poisson("rows", 1, shape=4), pm.Poisson("column", 2)
+        pm.Deterministic("at", pm.Normal("x", shape=(2, 3))[rows, column])
+        posterior = sampled()
+    assert_frequencies(posterior["rows"], range(2), np.ones(2))
+    assert_frequencies(posterior["column"], range(3), stats.poisson.pmf(range(3), 2))
+
+
+def test_an_index_cast_from_a_continuous_unknown():
+    with pm.Model():
+        x = pm.Exponential("x", 0.5)
+        pm.Potential("steps", np.log(pm.math.take(TABLE, x.astype(int))))
+        assert_frequencies(np.floor(sampled()["x"]), range(3), TABLE * np.exp(-0.5 * np.arange(3)))
+
+
+def test_an_index_that_is_never_in_range_is_named():
+    with pm.Model():
+        pm.Deterministic("at", pm.Normal("x", shape=3)[pm.DiscreteUniform("k", 5, 9)])
+        with pytest.raises(ValueError, match="index into x"):
+            sampled()
+
+
+def test_compiled_code_reads_and_writes_inside_the_array():
+    x, index = placeholder("x", (3,)), placeholder("index", (), INT)
+    indices = np.array([3, -4, 2**40, -(2**40), 2**63 - 1, -(2**63), 2**61, 2**32])
+    function = Function([x, index], [x[index], *gradient(x[index], [x])])
+    values, slopes = function(np.tile(TABLE, (len(indices), 1)), indices)
+    assert np.isin(values, TABLE).all()
+    np.testing.assert_array_equal(slopes.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("bad", [3, -4, 2**40])
+def test_a_known_index_out_of_range_is_an_error(bad):
+    with pm.Model(), pytest.raises(IndexError, match=f"{bad} is out of range"):
+        pm.Normal("x", shape=3)[[0, bad]]
+
+
+def grouped():
+    with pm.Model() as model:
+        group = pm.Data("group", [0, 1, 2])
+        effects = pm.Normal("effects", pm.Data("means", TABLE), 1)
+        pm.Normal("y", effects[group], 1, observed=[0.1, 0.2, 0.3])
+    return model
+
+
+@pytest.mark.parametrize(
+    "new",
+    [{"group": [0, 1, 3]}, {"group": [0, -4, 1]}, {"group": [0, 2**40, 1]}, {"means": [1, 2]}],
+)
+@pytest.mark.parametrize(
+    "then", [lambda _: sampled(), lambda idata: pm.sample_posterior_predictive(idata)]
+)
+def test_set_data_cannot_put_an_index_out_of_range(new, then):
+    with grouped():
+        idata = pm.sample(random_seed=1)
+        with pytest.raises((IndexError, ValueError), match=r"out of range|shape"):
+            pm.set_data(new)
+            then(idata)
+
+
+def test_an_unknown_index_follows_a_table_that_set_data_shortens():
+    with pm.Model():
+        pm.Deterministic("at", pm.Data("table", TABLE)[pm.DiscreteUniform("k", 0, 4)])
+        assert_frequencies(sampled()["k"], range(3), np.ones(3))
+        pm.set_data({"table": TABLE[:2]})
+        assert_frequencies(sampled()["k"], range(2), np.ones(2))
+
+
+def test_a_prediction_does_not_clamp_an_index():
+    with pm.Model():
+        pm.Deterministic("at", pm.math.take(TABLE, pm.Poisson("k", 2)))
+        with pytest.raises((IndexError, ValueError), match="out of range"):
+            pm.sample_prior_predictive(200, random_seed=1)
