@@ -82,13 +82,13 @@ def place(stages: Sequence[Stage], width: int, rows: int, start: int) -> int:
             continue
         buffer.held = buffer.size
         private = len(usage.kernels) == 1 and not buffer.pinned
-        writer, kernel = usage.writers[0] if len(usage.writers) == 1 else (None, None)
+        writer, home = usage.writers[0] if len(usage.writers) == 1 else (None, None)
         folds = isinstance(writer, Assign) and writer.combine is not None
         if not private:
             buffer.address = start
             start += aligned_bytes(buffer, buffer.size, width)
-            if kernel and folds and buffer.size <= LARGEST_ON_STACK and not buffer.pinned:
-                kernel.spills.append(buffer)  # lets LLVM keep the running totals in registers
+            if home and folds and buffer.size <= LARGEST_ON_STACK and not buffer.pinned:
+                home.spills.append(buffer)  # lets LLVM keep the running totals in registers
             continue
         buffer.depth = len(usage.loops)
         for nest in usage.loops:

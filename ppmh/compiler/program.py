@@ -80,7 +80,7 @@ class Program:
 
         key = self._structure(nodes, len(varying))
         with _compiled_lock:
-            _compiled[key] = _compiled.pop(key, None) or self._compile()
+            _compiled[key] = _compiled.pop(key) if key in _compiled else self._compile()
             self.code, self.workspace_size = _compiled[key]
             if len(_compiled) > _PROGRAMS_KEPT:
                 _compiled.popitem(last=False)

@@ -155,7 +155,7 @@ remainder = _numpy("remainder", "number", _same, lambda g, _, x, y: -g * (x // y
 power = _numpy("power", "real", _power_by_base, _power_by_exponent)
 negative = _numpy("negative", "number", lambda g, *_: -g)
 absolute = _numpy("absolute", "number", lambda g, _, x: g * sign(x))
-sign = _numpy("sign", "number", None)
+sign: Elementwise = _numpy("sign", "number", None)
 square = _numpy("square", "number", lambda g, _, x: (2 * g) * x)
 sqrt = _numpy("sqrt", "real", lambda g, out, x: (0.5 * g) / out)
 floor = _numpy("floor", "real", None)
@@ -178,12 +178,14 @@ exp = _numpy("exp", "real", lambda g, out, x: g * out)
 expm1 = _numpy("expm1", "real", lambda g, _, x: g * exp(x))
 log = _numpy("log", "real", lambda g, _, x: g / x)
 log1p = _numpy("log1p", "real", lambda g, _, x: g / (1 + x))
-sigmoid = Elementwise("sigmoid", _sigmoid, "real", lambda g, out, x: g * out * sigmoid(-x))
+sigmoid: Elementwise = Elementwise(
+    "sigmoid", _sigmoid, "real", lambda g, out, x: g * out * sigmoid(-x)
+)
 softplus = Elementwise(
     "softplus", lambda x: np.logaddexp(0.0, x), "real", lambda g, _, x: g * sigmoid(x)
 )
 sin = _numpy("sin", "real", lambda g, _, x: g * cos(x))
-cos = _numpy("cos", "real", lambda g, _, x: -g * sin(x))
+cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x))
 tan = _numpy("tan", "real", lambda g, out, x: g * (1 + square(out)))
 arcsin = _numpy("arcsin", "real", lambda g, _, x: g / sqrt(1 - square(x)))
 arccos = _numpy("arccos", "real", lambda g, _, x: -g / sqrt(1 - square(x)))
@@ -195,11 +197,11 @@ arctan2 = _numpy(
     lambda g, _, y, x: -g * y / (square(x) + square(y)),
 )
 sinh = _numpy("sinh", "real", lambda g, _, x: g * cosh(x))
-cosh = _numpy("cosh", "real", lambda g, _, x: g * sinh(x))
+cosh: Elementwise = _numpy("cosh", "real", lambda g, _, x: g * sinh(x))
 tanh = _numpy("tanh", "real", lambda g, out, x: g * (1 - square(out)))
 
 gammaln = Special("gammaln", lambda g, _, x: g * digamma(x))
-digamma = Special("psi", None)
+digamma: Elementwise = Special("psi", None)
 erf = Special("erf", lambda g, _, x: g * _TWO_OVER_ROOT_PI * exp(-square(x)))
 erfc = Special("erfc", lambda g, _, x: -g * _TWO_OVER_ROOT_PI * exp(-square(x)))
 ndtr = Special("ndtr", lambda g, _, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI))
@@ -259,7 +261,7 @@ bitwise_or = _numpy("bitwise_or", "bits", None, None)
 bitwise_xor = _numpy("bitwise_xor", "bits", None, None)
 invert = _numpy("invert", "bits", None)
 
-where = _numpy(
+where: Elementwise = _numpy(
     "where",
     "choice",
     None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -133,7 +133,7 @@ class Proposal:
     passes: Any = 1  # candidates per step, each accepted or rejected in turn
     block: Block
 
-    def bind(self, block: Block) -> Self:
+    def bind(self, block: Block) -> Proposal:
         """Return a copy that is set up for these unknowns."""
         bound = copy.copy(self)
         bound.block = block

@@ -101,9 +101,11 @@ class HamiltonianWarmUp:
             weights = np.abs(np.einsum("cdk,cdk->c", x, g))[self.leaders, None, None] ** -0.5
             weights = np.where(weights < np.inf, weights, 0.0) * math.sqrt(x[0].size)
             pooled_x, pooled_g = weights * x[self.leaders], weights * g[self.leaders]
-        pooled = (rows.reshape(-1, self.size) for rows in (pooled_x, pooled_g))
+        pooled_x, pooled_g = pooled_x.reshape(-1, self.size), pooled_g.reshape(-1, self.size)
         metric = self.proposal.metric
-        self.fit = metric.install(self.tuner, fisher_fit(*pooled, self.fit, correlations))
+        self.fit = metric.install(
+            self.tuner, fisher_fit(pooled_x, pooled_g, self.fit, correlations)
+        )
         return metric.set_apart(self.tuner, self.fit, x, g, self.apart)
 
     def _lost(self, window: Window, log_masses: Array, misfits: Array) -> Array:

@@ -5,6 +5,7 @@ from scipy import special
 from ppmh import math as m
 from ppmh.compiler import Entry, Function, Machine, Program
 from ppmh.graph import INT, Callback, Noise, call, evaluate, gradient, loop, placeholder
+from ppmh.graph.recurrences import damped_recurrence, linear_recurrence
 
 RNG = np.random.default_rng(0)
 DESIGN, GROUP, OUTCOME = RNG.normal(size=(37, 5)), RNG.integers(-5, 5, 37), RNG.integers(0, 2, 37)
@@ -30,6 +31,9 @@ DENSITIES = {
     "large rows": lambda x: m.tanh(x @ WIDE).max(axis=1) * m.sigmoid(x @ WIDE).sum(),
     "cholesky": lambda x: m.solve_triangular(m.cholesky(covariance(x)), DESIGN[:11, 1]) ** 2,
     "running sum": lambda x: m.sin(m.cumsum(m.concatenate([x[::-1], x[1:] * x[:-1]]))),
+    "tiled product": lambda x: (m.cholesky(covariance(x)).T @ m.tril(covariance(-x / 2))) ** 2,
+    "full product": lambda x: m.sin(covariance(x)[:9] @ (x[1] * WIDE[:11, 0])),
+    "recurrences": lambda x: linear_recurrence(x, damped_recurrence(x**2, 0.5, x[::-1] ** 2)),
     "special": lambda x: m.gammaln(x + np.arange(20)[:, None]) + m.log_ndtr(x),
 }
 
