@@ -5,6 +5,7 @@ from scipy import special
 from ppmh import math as m
 from ppmh.compiler import Entry, Function, Machine, Program
 from ppmh.graph import INT, Callback, Noise, call, evaluate, gradient, loop, placeholder
+from ppmh.graph.linalg import solve_triangular
 from ppmh.graph.recurrences import damped_recurrence, linear_recurrence
 
 RNG = np.random.default_rng(0)
@@ -29,7 +30,7 @@ DENSITIES = {
     "groups": lambda x: m.exp(x[GROUP] * DESIGN[:, 0]) - m.log1p(x[GROUP] ** 2),
     "mixture": lambda x: m.logsumexp(-((DESIGN[:, :1] - x) ** 2), axis=1),
     "large rows": lambda x: m.tanh(x @ WIDE).max(axis=1) * m.sigmoid(x @ WIDE).sum(),
-    "cholesky": lambda x: m.solve_triangular(m.cholesky(covariance(x)), DESIGN[:11, 1]) ** 2,
+    "cholesky": lambda x: solve_triangular(m.cholesky(covariance(x)), DESIGN[:11, 1]) ** 2,
     "running sum": lambda x: m.sin(m.cumsum(m.concatenate([x[::-1], x[1:] * x[:-1]]))),
     "tiled product": lambda x: (m.cholesky(covariance(x)).T @ m.tril(covariance(-x / 2))) ** 2,
     "full product": lambda x: m.sin(covariance(x)[:9] @ (x[1] * WIDE[:11, 0])),
