@@ -9,7 +9,18 @@ from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Stage,
 ALIGNMENT = 64
 LARGEST_ON_STACK = 16
 FEWEST_ROWS_TO_WIDEN = 16
-_SLOW = {"exp", "log", "log1p", "expm1", "softplus", "sigmoid", "power", "tanh", "gammaln", "psi"}
+SLOW_FUNCTIONS = {
+    "exp",
+    "log",
+    "log1p",
+    "expm1",
+    "softplus",
+    "sigmoid",
+    "power",
+    "tanh",
+    "gammaln",
+    "psi",
+}
 
 
 def kernels(stages: Sequence[Stage]) -> Iterator[Kernel]:
@@ -47,7 +58,7 @@ def _can_widen(nest: Nest) -> bool:
     The last pass repeats some rows, which is harmless unless a buffer is updated in place.
     """
     statements = nest.statements
-    if nest.extent < FEWEST_ROWS_TO_WIDEN or not any(s.op in _SLOW for s in statements):
+    if nest.extent < FEWEST_ROWS_TO_WIDEN or not any(s.op in SLOW_FUNCTIONS for s in statements):
         return False
     written = {s.write.buffer for s in statements}
     defined: set[Buffer] = set()

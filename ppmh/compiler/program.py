@@ -9,7 +9,7 @@ import numpy as np
 
 from ppmh.compiler.host import native_lanes
 from ppmh.compiler.lower import Lowering, fresh
-from ppmh.compiler.memory import ALIGNMENT, aligned_bytes, place
+from ppmh.compiler.memory import ALIGNMENT, SLOW_FUNCTIONS, aligned_bytes, place
 from ppmh.compiler.module import MachineCode
 from ppmh.compiler.schedule import schedule
 from ppmh.compiler.statements import Buffer, Tensor, Transfer
@@ -18,6 +18,7 @@ from ppmh.graph.control import CALL, LOOP
 from ppmh.graph.linalg import MATMUL, triangle
 
 _PROGRAMS_KEPT = 32
+_ROWS_WORTH_THREADS = 500
 _compiled: OrderedDict[Hashable, tuple[MachineCode, int]] = OrderedDict()
 _compiled_lock = threading.Lock()
 
@@ -49,6 +50,14 @@ def lane_width(chains: int) -> int:
     return min(native_lanes(), 1 << (chains - 1).bit_length())
 
 
+def _fills_lanes(nodes: Sequence[Node]) -> bool:
+    """Whether most work is in loops that rows of data can fill, so that few chains can split up."""
+    slow = [node.size for node in nodes if node.op.name in SLOW_FUNCTIONS]
+    products = sum(node.size * node.inputs[0].shape[-1] for node in nodes if node.op is MATMUL)
+    rows_dominate = max(slow, default=0) >= _ROWS_WORTH_THREADS and 100 * sum(slow) > products
+    return rows_dominate and not any(node.op is CALL for node in nodes)
+
+
 class Program:
     """Machine code for some entries. `varying` inputs differ by chain; `shared` ones do not.
 
@@ -59,7 +68,13 @@ class Program:
     def __init__(
         self, varying: Sequence[Node], shared: Sequence[Node], entries: Sequence[Entry], width: int
     ) -> None:
-        self.entries, self.width = list(entries), width
+        self.entries = list(entries)
+        outputs = [node for entry in entries for node in entry.outputs]
+        nodes = list(dict.fromkeys([*varying, *shared, *all_nodes(outputs)]))
+        iterates = any(entry.updates for entry in entries)
+        self.width = width = (
+            min(width, 2) if iterates and width <= 4 and _fills_lanes(nodes) else width
+        )
         self.inputs = {node: fresh(node.shape, node.dtype, True, pinned=True) for node in varying}
         self.inputs |= {node: fresh(node.shape, node.dtype, False, pinned=True) for node in shared}
         self.state_size = ALIGNMENT  # for the status of a call, and the request to halt
@@ -67,8 +82,6 @@ class Program:
             tensor.buffer.address = self.state_size
             self.state_size += aligned_bytes(tensor.buffer, tensor.buffer.size, width)
 
-        outputs = [node for entry in entries for node in entry.outputs]
-        nodes = list(dict.fromkeys([*self.inputs, *all_nodes(outputs)]))
         self.data: list[Array] = []
         self._constants = self._bind_constants([node for node in nodes if node.is_constant])
         self.calls = [node for node in nodes if node.op is CALL]
