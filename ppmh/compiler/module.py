@@ -102,9 +102,14 @@ def _emit_entry(
     builder.ret(end_row.raw)
 
 
+class _Passes(llvm.ModulePassManager):
+    # llvmlite's class inherits an empty `_dispose` ahead of this one, and so is never freed.
+    _dispose = llvm.newpassmanagers.NewPassManager._dispose
+
+
 def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """Run the few passes that matter; loops arrive fused, hoisted and vectorised."""
-    passes = llvm.create_new_module_pass_manager()
+    passes = _Passes()
     passes.add_always_inliner_pass()
     passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
