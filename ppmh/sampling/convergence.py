@@ -11,6 +11,8 @@ from ppmh.distributions import CustomDist, Flat
 from ppmh.graph import FLOAT, Array
 from ppmh.model.target import Target
 from ppmh.proposals.base import Proposal
+from ppmh.proposals.elements import ElementwiseProposal
+from ppmh.proposals.exchange import Exchange
 from ppmh.proposals.random_walk import RandomWalk
 from ppmh.sampling.plan import Plan
 from ppmh.sampling.screening import FEWEST_DRAWS, Screening
@@ -99,10 +101,10 @@ def _stuck(
         unknowns = [u for u in proposal.block.unknowns if u.value.size]
         idle = np.all([still[u.name].all(axis=1) if u.name in still else rate == 0
                        for u in unknowns], axis=0)  # fmt: skip
-        is_default = type(proposal).__name__ in ("Gibbs", "IntegerWalk", "Exchange")
+        tries_neighbours = isinstance(proposal, ElementwiseProposal | Exchange)
         for unknown in unknowns:
             if unknown.value.dtype != FLOAT:
-                chains = idle & frozen if is_default else idle
+                chains = idle & frozen if tries_neighbours else idle
             elif unknown.name not in still:
                 chains = rate == 0
             elif unknown.coordinate.size == unknown.value.size:
