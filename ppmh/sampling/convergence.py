@@ -79,7 +79,7 @@ def _doubts(plan: Plan, draws: Mapping[str, Array], stats: Mapping[str, Array]) 
         yield (
             f"The chains drift in {_some(drifting)} and do not settle, so the posterior may be "
             "improper. Give each a proper prior, or check that your density has a finite "
-            "integral. If it has, the chains have yet to reach its bulk: raise `tune`."
+            "integral. If it has, R-hat and ESS are still poor: raise `tune` and `draws`."
         )
     for proposal, rate in steps:
         if not drifting and (advice := _walk_advice(proposal, rate.mean(), chains * length)):
@@ -139,10 +139,16 @@ def _drifting(
                 continue
             values = draws[unknown.name]
             if unknown.name in flat or isinstance(unknown.dist, Flat | CustomDist):
-                # Tiny steps spread in the same way, but there the density still changes.
-                timid = isinstance(proposal, RandomWalk) and rate.mean() > _TOO_TIMID
-                explained = timid and np.ptp(lp[:, lp.shape[1] // 2 :], axis=1).min() > 1e-9
-                if _is_huge(values) or (not explained and _spreads(values)):
+                # A badly scaled walk spreads slowly too, but there the density still changes.
+                is_fit = (
+                    not isinstance(proposal, RandomWalk) or _TOO_BOLD < rate.mean() < _TOO_TIMID
+                )
+                spread = _spread(values)
+                if (
+                    _is_huge(values)
+                    or (is_fit and spread > 0.7)
+                    or (spread > 0.5 and _is_level(values, lp))
+                ):
                     found.append(unknown.name)
             elif target.model.potentials and _is_huge(values):
                 found.append(unknown.name)
@@ -153,16 +159,21 @@ def _is_huge(draws: Array) -> bool:
     return not (np.abs(draws[:, -1]) < _HUGE).all()
 
 
-def _spreads(draws: Array) -> bool:
-    """Whether an element moves ever further in longer times, as no settled chain does."""
+def _is_level(draws: Array, lp: Array) -> bool:
+    """Whether many moves leave the density as it is."""
+    moved = (draws[:, 1:] != draws[:, :-1]).reshape(len(lp), lp.shape[1] - 1, -1).any(axis=2)
+    return bool((np.abs(np.diff(lp))[moved] < 1e-9).mean() > 0.25)
+
+
+def _spread(draws: Array) -> float:
+    """Return how far an element goes in long times: 1 for free diffusion, 0.2 once settled."""
     marks = draws[:, :: max(1, draws.shape[1] // 128)].astype(FLOAT)
-    if marks.shape[1] < 64:
-        return False
-    near, far = (
-        np.abs(marks[:, lag:] - marks[:, :-lag]).mean(axis=(0, 1))
-        for lag in (marks.shape[1] // 32, marks.shape[1] // 3)
-    )
-    return bool((far > 2.2 * near).any())  # diffusion gives about 3.2, and equilibrium 1
+    lag = marks.shape[1] // 6
+    if lag < 10:
+        return 0.0
+    with np.errstate(all="ignore"):
+        near, far = (np.square(marks[:, k:] - marks[:, :-k]).mean(axis=(0, 1)) for k in (1, lag))
+        return float(np.sqrt(np.nan_to_num(far / (lag * near))).max())
 
 
 def _walk_advice(proposal: Proposal, rate: float, trials: int) -> str | None:

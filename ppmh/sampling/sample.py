@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from typing import Any
@@ -17,6 +17,7 @@ from ppmh.sampling.convergence import check_convergence, check_nans, warn
 from ppmh.sampling.interrupts import stopping_cleanly
 from ppmh.sampling.memory import require_room
 from ppmh.sampling.plan import plan_for
+from ppmh.sampling.prediction import compute_log_likelihood
 from ppmh.sampling.progress import Progress
 from ppmh.sampling.results import inference_data
 from ppmh.sampling.run import Run
@@ -45,6 +46,7 @@ def sample(
     progressbar: bool = True,
     quiet: bool = False,
     compute_convergence_checks: bool = True,
+    idata_kwargs: Mapping[str, Any] | None = None,
     model: Model | None = None,
     **others: Any,
 ) -> Any:
@@ -72,17 +74,19 @@ def sample(
         progressbar: Whether a run that takes a while shows its progress.
         quiet: If True, nothing is printed but warnings.
         compute_convergence_checks: Whether to warn if the draws look unreliable.
+        idata_kwargs: `{"log_likelihood": True}` adds that group, for `az.loo`.
         model: The model; the open one by default.
         **others: PyMC's other options get an error that says what to use.
     """
     target_accept = options.target_accept(target_accept, others)
     options.refuse_others(others, _OPTIONS)
     usable = options.usable_cores() if cores is None else options.whole_number("cores", cores, 1)
-    model = modelcontext(model)
+    model, shows_bar = modelcontext(model), bool(progressbar) and not quiet
     settings = Settings.checked(
         model, draws, tune, thin, chains, initvals, random_seed, var_names,
         discard_tuned_samples, target_ess, max_draws,
     )  # fmt: skip
+    observed = options.likelihood_names(model, idata_kwargs, settings.var_names)
     require_room({x: model[x].size for x in settings.var_names}, settings.chains, settings.rows)
     with options.silenced(quiet):
         plan = plan_for(model, step, settings.chains, temperatures, target_accept)
@@ -94,7 +98,7 @@ def sample(
         seed = np.random.SeedSequence(settings.entropy)
         state = stack.enter_context(Chains(plan, settings.chains, usable, seed))
         stack.enter_context(serving(state.machine, usable, executor, cores is not None))
-        bar = stack.enter_context(closing(Progress(bool(progressbar) and not quiet)))
+        bar = stack.enter_context(closing(Progress(shows_bar)))
         run = Run(state, settings, bar)
         if saved:
             saved.attach(run)
@@ -102,6 +106,8 @@ def sample(
 
     with run.carried_by_errors():
         result = inference_data(run.groups())
+        if observed and is_whole:
+            compute_log_likelihood(result, var_names=observed, model=model, progressbar=shows_bar)
         _check(run, is_whole, compute_convergence_checks)
     return result
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import arviz as az
 import numpy as np
 import pytest
+import scipy.stats
 from safety.runs import QUIET, Density, arrays, assert_prefix, assert_same, boxed, length, schools
 
 import ppmh as pm
@@ -44,6 +45,20 @@ def test_no_two_variables_share_an_array():
     assert not any(np.shares_memory(a, b) for i, a in enumerate(values) for b in values[:i])
 
 
+def test_log_likelihood_on_request():
+    result = pm.sample(10, idata_kwargs={"log_likelihood": True}, **SCHOOLS)
+    theta, wide = (result.posterior[name].values for name in ("theta", "wide"))
+    expected = scipy.stats.norm.logpdf([28, 8, -3, 12], theta, 8 + 4 * wide[..., None])
+    np.testing.assert_allclose(result.log_likelihood["y"], expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*imputed")
+def test_imputed_values_are_stored():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("m"), observed=[1, np.nan, 3])
+        assert {"m", "y", "y_unobserved"} == set(pm.sample(5, **QUIET).posterior.data_vars)
+
+
 def test_target_accept_sets_the_acceptance_rate():
     with pm.Model():
         pm.Gamma("x", 2, 1, shape=30)
@@ -77,6 +92,8 @@ def test_target_accept_sets_the_acceptance_rate():
         ({"return_inferencedata": False}, "idata.posterior"),
         ({"nuts": {"max_treedepth": 12}}, "target_accept"),
         ({"seed": 1}, "`random_seed`|random_seed,"),
+        ({"idata_kwargs": {"dims": {}}}, "only 'log_likelihood'"),
+        ({"idata_kwargs": {"log_likelihood": True}, "var_names": "mu"}, "needs draws of"),
         ({"chain": 1}, "Did you mean `chains`"),
     ],
 )

@@ -152,6 +152,13 @@ def test_an_improper_posterior_drifts(case, step):
     assert len(messages) == 1 and "drift in x" in messages[0], messages
 
 
+@pytest.mark.parametrize("scale", [0.01, 300])
+def test_a_badly_scaled_walk_is_not_taken_for_drift(scale):
+    proposal = pm.proposals.RandomWalk(scale=scale)
+    _, messages = sampled(lambda x: -(x**2), 0.5, proposal=proposal, sampler=pm.mh_sample)
+    assert "Try scale" in messages[0] and "drift" not in str(messages)
+
+
 @pytest.mark.parametrize(("size", "scale"), [(1, 0.1), (1, 100), (10, 0.05), (10, 2)])
 def test_the_suggested_scale_is_useful(size, scale):
     with pm.Model():
