@@ -68,6 +68,9 @@ def assign(model: Model, step: Any) -> list[Assignment]:
             )
     if not model.free_RVs:
         raise ValueError("The model has no unknowns. Declare a variable without `observed`.")
+    if not any(node.size for node in model.free_RVs):
+        shapes = ", ".join(f"{node!r} has shape {node.shape}" for node in model.free_RVs)
+        raise ValueError(f"There is nothing to sample: {shapes}. Give an unknown some elements.")
     named = [s.vars and [_free_variable(model, x) for x in s.vars] for s in steps]
     taken = {node for nodes in named for node in nodes or ()}
     rest = [node for node in model.free_RVs if node not in taken]

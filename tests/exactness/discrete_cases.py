@@ -10,7 +10,7 @@ from exactness.enumeration import Die, assert_leaves_unchanged, transition_matri
 from scipy import stats
 
 import ppmh as pm
-from ppmh.proposals import Custom, Gibbs, IntegerWalk, RandomWalk
+from ppmh.proposals import Custom, Gibbs, IntegerWalk, Mixture, RandomWalk
 
 CASES = {}
 
@@ -22,6 +22,7 @@ class Case:
     step: Any = None
     cells: int = 4
     settings: Callable = lambda plan: {}
+    temperatures: Any = None
 
 
 def case(build):
@@ -33,7 +34,9 @@ def check_matrix(build):
     with pm.Model() as model:
         case = build()
     states = [state for state in itertools.product(*case.values) if case.mass(*state) > 0]
-    matrix = transition_matrix(model, case.step, states, case.cells, case.settings)
+    matrix = transition_matrix(
+        model, case.step, states, case.cells, case.settings, case.temperatures
+    )
     assert_leaves_unchanged(matrix, [case.mass(*state) for state in states])
 
 
@@ -210,4 +213,29 @@ def joint_proposal_then_separate_steps_twice():
         lambda a, b: stats.bernoulli.pmf(a, 0.3) * stats.bernoulli.pmf(b, 0.2 + 0.7 * a),
         steps,
         settings=lambda plan: {plan.sweeps: 2},
+    )
+
+
+@case
+def mixture():
+    proposals = [Gibbs(), pm.Categorical.dist([0.5, 0.25, 0.25, 0]), RandomWalk(scale=1.5)]
+    return one_count(Mixture(proposals, [1, 2, 1]))
+
+
+@case
+def tempering():
+    k, temperatures = pm.Binomial("k", 2, 0.3), np.array([1, 2.5, 7])
+    pm.Normal("y", k, 0.6, observed=1.8)
+
+    def mass(cold, hotter):
+        ks = np.array([cold, *hotter])
+        return np.prod(
+            stats.binom.pmf(ks, 2, 0.3) * stats.norm.pdf(1.8, ks, 0.6) ** (1 / temperatures)
+        )
+
+    return Case(
+        [range(3), vectors(range(3), 2)],
+        mass,
+        settings=lambda plan: {plan.sweeps: 2},  # even pairs swap, then odd ones
+        temperatures=temperatures.tolist(),
     )

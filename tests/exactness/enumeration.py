@@ -174,26 +174,34 @@ def law_of(outputs, inputs, states, cells):
     return paths
 
 
-def transition_matrix(model, step, states, cells, settings=lambda plan: {}):
-    """Return the chance of going from each state to each. A state has a value per unknown.
+def transition_matrix(model, step, states, cells, settings=lambda plan: {}, temperatures=None):
+    """Return the chance of going from each state to each.
 
+    A state has a value per unknown, then with `temperatures` their values on the hotter rungs.
     On the way, check that no path leaves the states or holds a value of another point.
     """
-    plan = plan_for(model, step, 1)
+    plan = plan_for(model, step, 1, temperatures)
     coordinates, held = plan.target.coordinates, list(plan.held.values())
-    fixed = plan.target.settings | plan.target.memories | settings(plan)
-    fixed |= {plan.tuning: False, plan.live: True}
-    del fixed[plan.common_key]
+    turns = [{plan.live: True}]
+    if rungs := plan.rungs:
+        held = [node for node in held if node in rungs.hot]
+        coordinates, held = ([*own, *map(rungs.hot.get, own)] for own in (coordinates, held))
+        turns = [{plan.live: False, rungs.chosen: rung} for rung in range(rungs.count)]
+    fixed = plan.target.settings | plan.target.memories | settings(plan) | {plan.tuning: False}
+    fixed = {x: fixed[x] for x in fixed.keys() - {plan.common_key, *coordinates, *held}}
     constants = {node: m.cast(value, node.dtype) for node, value in fixed.items()}
     refresh, advance = (plan.program.entries[entry].updates for entry in (REFRESH, ADVANCE))
 
-    unset = {node: np.zeros(node.shape) for node in (*held, plan.key, plan.common_key)}
-    fresh = [
-        evaluate(
-            [refresh[x] for x in held], fixed | unset | dict(zip(coordinates, state, strict=True))
-        )
-        for state in states
-    ]
+    def held_at(state):
+        values = fixed | {node: np.zeros(node.shape) for node in (*held, plan.key, plan.common_key)}
+        values |= dict(zip(coordinates, state, strict=True))
+        for turn in turns:
+            values |= dict(
+                zip(held, evaluate([refresh[x] for x in held], values | turn), strict=True)
+            )
+        return [values[node] for node in held]
+
+    fresh = [held_at(state) for state in states]
     inputs = [*coordinates, *held]
     outputs = unrolled(substitute([advance[node] for node in inputs], constants))
     with np.errstate(all="ignore"):

@@ -30,9 +30,9 @@ def drop_jacobian(monkeypatch):
     monkeypatch.setattr(Interval, "log_jacobian", lambda self, free: as_node(0.0))
 
 
-def drop_recentring_jacobian(monkeypatch):
+def shrink_recentring_jacobian(monkeypatch):
     install = Recentring.install
-    monkeypatch.setattr(Recentring, "install", lambda *arguments: 0.1 * install(*arguments))
+    monkeypatch.setattr(Recentring, "install", lambda *arguments: 0.8 * install(*arguments))
 
 
 def keep_stale_densities(monkeypatch):

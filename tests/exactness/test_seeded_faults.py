@@ -1,9 +1,8 @@
 """Break the real sampler in known ways; the checks of exactness must notice each."""
 
 import pytest
-from exactness import continuous_cases as continuous
+from exactness import default_cases, faults, proposal_cases
 from exactness import discrete_cases as discrete
-from exactness import faults
 from exactness.exact_starts import check_exact_starts
 
 CHANGED, STALE, SHARED = "the law changed", "density of another point", "share their noise"
@@ -29,12 +28,12 @@ def test_a_matrix_shows(fault, build, finding, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "build", "finding"),
     [
-        (faults.drop_hastings_term, continuous.conditional_distribution, CHANGED),
-        (faults.swap_proposal_densities, continuous.independent_distribution, CHANGED),
-        (faults.drop_jacobian, continuous.dense_metric, CHANGED),
-        (faults.drop_recentring_jacobian, continuous.centred_hierarchy, CHANGED),
-        (faults.keep_stale_densities, continuous.steps_in_turn, CHANGED),
-        (faults.give_two_chains_one_key, continuous.conditional_distribution, SHARED),
+        (faults.drop_hastings_term, proposal_cases.conditional_distribution, CHANGED),
+        (faults.swap_proposal_densities, proposal_cases.independent_distribution, CHANGED),
+        (faults.drop_jacobian, default_cases.dense_metric, CHANGED),
+        (faults.shrink_recentring_jacobian, default_cases.centred_hierarchy, CHANGED),
+        (faults.keep_stale_densities, proposal_cases.steps_in_turn, CHANGED),
+        (faults.give_two_chains_one_key, proposal_cases.conditional_distribution, SHARED),
     ],
 )
 def test_exact_starts_show(fault, build, finding, monkeypatch):

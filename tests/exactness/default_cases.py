@@ -1,78 +1,20 @@
-"""Models with a kernel, and with exact posterior draws that do not use ppmh."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+"""Models for the default proposal, each of which needs one more of its parts."""
 
 import numpy as np
+from exactness.targets import (
+    Case,
+    bell,
+    by_rejection,
+    case,
+    hamiltonian_of,
+    is_recentred,
+    skewed_pair,
+)
 from scipy import stats
 
 import ppmh as pm
 from ppmh.distributions import transforms
-from ppmh.proposals import Custom, Hamiltonian, Proposal, RandomWalk
-
-CASES = {}
-
-
-@dataclass
-class Case:
-    exact: Callable  # (rng, n) -> n draws of each unknown, by name
-    step: Any = None
-    chains: int = 20_000
-    tune: int | None = None
-    adapted: Callable = lambda plan, settings: True
-
-
-def case(build):
-    CASES[build.__name__] = build
-    return build
-
-
-def by_rejection(prior, likelihood):
-    """Exact posterior draws, for a likelihood that is at most 1."""
-
-    def exact(rng, n):
-        batches, count = [], 0
-        while count < n:
-            draws = prior(rng, 100_000)
-            kept = rng.random(100_000) < likelihood(**draws)
-            batches.append({name: values[kept] for name, values in draws.items()})
-            count += kept.sum()
-        return {name: np.concatenate([each[name] for each in batches])[:n] for name in draws}
-
-    return exact
-
-
-def bell(residuals):
-    return np.exp(-0.5 * np.sum(residuals**2, axis=-1))
-
-
-def hamiltonian_of(plan):
-    return next(each for each in plan.proposals if isinstance(each, Hamiltonian))
-
-
-def is_recentred(plan, settings):
-    return any(settings[each.precision].max() > 0 for each in plan.target.recentrings)
-
-
-def skewed_pair(proposal=None, **options):
-    """A bounded, skewed variable and another that follows it."""
-    a = pm.Gamma("a", 3, 1)
-    b = pm.Gumbel("b", 2 * a, 1.5)
-
-    def exact(rng, n):
-        a = rng.gamma(3, size=n)
-        return {"a": a, "b": rng.gumbel(2 * a, 1.5)}
-
-    return Case(exact, pm.MetropolisHastings([a, b], proposal), **options)
-
-
-def gamma(proposal, **options):
-    step = pm.MetropolisHastings([pm.Gamma("x", 3, 1)], proposal)
-    return Case(lambda rng, n: {"x": rng.gamma(3, size=n)}, step, **{"tune": 0} | options)
-
-
-# The default proposal
+from ppmh.proposals import RandomWalk
 
 
 @case
@@ -154,6 +96,76 @@ def nested_hierarchy_of_positive_effects():
         return np.exp(np.log(rates) @ [0, 3, 1] - rates.sum(axis=1) - 3 * np.log(3) + 4)
 
     return Case(by_rejection(prior, likelihood), adapted=is_recentred)
+
+
+WEAK_DATA = np.array([[0.9, -0.4], [0.3, 1.2], [-1.0, 0.1]])
+
+
+def scaled_normals(declare, effects, value=None):
+    """`effects(scale, z)` for standard z is seen with noise. `declare` gives it as ppmh's."""
+    pm.Normal("y", declare(pm.Uniform("scale", 0.1, 2)), 1.2, observed=WEAK_DATA)
+
+    def prior(rng, n):
+        return {"scale": rng.uniform(0.1, 2, n), "x": rng.normal(size=(n, *WEAK_DATA.shape))}
+
+    def likelihood(scale, x):
+        return bell((effects(scale[:, None, None], x) - WEAK_DATA).reshape(len(x), -1) / 1.2)
+
+    def exact(rng, n):
+        draws = by_rejection(prior, likelihood)(rng, n)
+        return draws | {"x": (value or effects)(draws["scale"][:, None, None], draws["x"])}
+
+    return Case(exact, chains=10_000, adapted=is_recentred)
+
+
+FACTOR = np.array([[1.0, 0.0], [0.8, 0.6]])
+
+
+@case
+def recentred_vectors():
+    return scaled_normals(
+        lambda scale: pm.MvNormal("x", [0.3, 0], chol=scale * FACTOR, shape=(3, 2)),
+        lambda scale, z: [0.3, 0] + scale * z @ FACTOR.T,
+    )
+
+
+@case
+def recentred_matrix_product():
+    return scaled_normals(
+        lambda scale: pm.Normal("x", shape=(3, 2)) @ (scale * FACTOR.T),
+        lambda scale, z: scale * z @ FACTOR.T,
+        lambda scale, z: z,
+    )
+
+
+@case
+def recentred_random_walk():
+    def walk(scale, z):
+        return np.cumsum(np.concatenate([z[..., :1], 0.2 + scale * z[..., 1:]], axis=-1), axis=-1)
+
+    first = pm.Normal.dist(0, 1)
+    return scaled_normals(
+        lambda scale: pm.GaussianRandomWalk("x", 0.2, scale, init_dist=first, shape=(3, 2)), walk
+    )
+
+
+@case
+def recentred_running_sum():
+    return scaled_normals(
+        lambda scale: (scale * pm.Normal("x", shape=(3, 2))).cumsum(axis=0),
+        lambda scale, z: np.cumsum(scale * z, axis=1),
+        lambda scale, z: z,
+    )
+
+
+@case
+def warped_tails():
+    pm.Cauchy("x", 1, 2)
+    pm.Gamma("y", 0.2, 1)
+    return Case(
+        lambda rng, n: {"x": 1 + 2 * rng.standard_cauchy(n), "y": rng.gamma(0.2, size=n)},
+        adapted=lambda plan, settings: settings[hamiltonian_of(plan).warp.used] > 0,
+    )
 
 
 def unknown_bounds(step=None):
@@ -257,83 +269,3 @@ def behind_a_black_box():
         return 0.3 / noise * np.exp(-0.5 * ((shift + np.exp(-rate) - 0.8) / noise) ** 2)
 
     return Case(by_rejection(prior, likelihood))
-
-
-# Users' proposals
-
-
-@case
-def independent_distribution():
-    return gamma(pm.Exponential.dist(0.5))
-
-
-@case
-def conditional_distribution():
-    return gamma(lambda x: pm.LogNormal.dist(pm.math.log(x), 0.8))
-
-
-@case
-def conditional_distribution_for_each_variable():
-    return skewed_pair(lambda a, b: [pm.Gamma.dist(6, 5 / a), pm.Normal.dist(b + 0.5, 1 + a)])
-
-
-@case
-def frozen_scipy_distribution():
-    return gamma(stats.expon(scale=2), chains=400)
-
-
-@case
-def lopsided_increment():
-    return gamma(RandomWalk(pm.Gumbel.dist(0.5, 1)))
-
-
-@case
-def normal_increment():
-    return skewed_pair(RandomWalk(cov=[[2, 3], [3, 9]]), tune=0)
-
-
-@case
-def custom():
-    proposal = Custom(
-        lambda rng, x: x * np.exp(0.8 * rng.normal()),
-        lambda to, given: -np.log(to) - 0.5 * (np.log(to / given) / 0.8) ** 2,
-    )
-    return gamma(proposal, chains=2000)
-
-
-@case
-def count_drawn_by_numpy():
-    step = pm.MetropolisHastings([pm.Poisson("k", 4)], lambda k: pm.Poisson.dist(k + 1.5))
-    return Case(lambda rng, n: {"k": rng.poisson(4, n)}, step, chains=1500, tune=0)
-
-
-class Shrink(Proposal):
-    def suggest(self, position, noise):
-        new = 0.5 * position + noise.standard_normal(position.shape)
-        log_q = lambda to, given: -0.5 * pm.math.sum((to - 0.5 * given) ** 2)  # noqa: E731
-        return new, log_q(position, new) - log_q(new, position)
-
-
-@case
-def subclass():
-    return gamma(Shrink())
-
-
-@case
-def steps_in_turn():
-    a = pm.Normal("a", 0, 1)
-    b = pm.Normal("b", a, 0.5)
-
-    def exact(rng, n):
-        a = rng.normal(size=n)
-        return {"a": a, "b": rng.normal(a, 0.5)}
-
-    return Case(exact, [pm.MetropolisHastings([x], RandomWalk(scale=1)) for x in (a, b)], tune=0)
-
-
-# Built-in proposals that adapt
-
-
-@case
-def adaptive_walk():
-    return skewed_pair(pm.proposals.AdaptiveWalk())

@@ -1,0 +1,123 @@
+"""Sample random models: each must match its NumPy evaluation, or give a clear error.
+
+python tests/fuzz/fuzz.py 10000 [seed]
+"""
+
+import sys
+import time
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+from scipy import special
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from fuzz.random_models import Example, inputs, structures
+
+import ppmh as pm
+
+INPUTS_PER_STRUCTURE = 50
+ROUNDING = 8 * np.finfo(float).eps
+
+
+def is_clear(error):
+    """Whether ppmh itself chose to raise this, and any error that it quotes."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    ours = Path(pm.__file__).parent in Path(frame.filename).parents
+    cause = error.__context__
+    quotes_another = cause is not None and str(cause) in str(error) and not is_clear(cause)
+    expected = isinstance(error, ValueError | TypeError | IndexError)
+    return expected and ours and frame.line.startswith("raise") and not quotes_another
+
+
+def nudged(values, rng):
+    """Return the values as another rounding could have left them."""
+    return [
+        x * (1 + ROUNDING * rng.choice([-1, 1], x.shape)) if x.dtype == float else x for x in values
+    ]
+
+
+def compare(example, result):
+    """Check the last draw of a chain. Stored values are rounded, which can matter to `lp`."""
+    assert np.isfinite(result.sample_stats["lp"].values).all(), "lp is not finite"
+    draw = {name: x.values[-1, -1] for name, x in result.posterior.data_vars.items()}
+    values, lp = example.values(draw), result.sample_stats["lp"].values[-1, -1]
+    for name, wanted in example.records(values).items():
+        if name in draw or np.size(wanted):
+            rng = np.random.default_rng(0)
+            near = [example.records(nudged(values, rng))[name] for _ in range(4)]
+            reach = np.ptp(np.array([wanted, *near], float), axis=0)
+            close = abs(draw[name] - 1.0 * wanted) <= 1e-9 * abs(1.0 * wanted) + 4 * reach + 1e-300
+            assert np.all(close | ~np.isfinite(reach)), f"recorded {draw[name]}, not {wanted}"
+    terms = example.terms(values)
+    if abs(lp - terms.sum()) <= 1e-9 * (1 + abs(terms).sum()) < np.inf:
+        return "matched"
+    rng = np.random.default_rng(0)
+    reach = np.ptp([terms, *(example.terms(nudged(values, rng)) for _ in range(8))], axis=0).sum()
+    for x in values:  # a count's density is a difference of terms as large as its log-factorial
+        reach += 0 if x.dtype == float else ROUNDING * special.gammaln(abs(1.0 * x) + 1).sum()
+    assert not abs(lp - terms.sum()) > 4 * reach, f"lp is {lp}, not {terms.sum()}"
+    return "matched to rounding" if np.isfinite(reach) else "NumPy overflowed"
+
+
+def outcome(structure, given):
+    example = Example(structure, given)
+    try:
+        with pm.Model(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # ppmh's own advice
+            warnings.simplefilter("error", RuntimeWarning)
+            options = example.declare()
+            result = pm.sample(4, tune=16, cores=1, progressbar=False, **options)
+    except Exception as error:
+        if is_clear(error):
+            return "clear error"
+        raise
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return compare(example, result)
+
+
+def fuzz(count, seed, check=outcome, each=INPUTS_PER_STRUCTURE):
+    """Run `count` examples, and return how many had each outcome."""
+    outcomes = Counter()
+    several = st.lists(inputs(), min_size=each, max_size=each, unique=True)
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count // each,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(structures(), several)
+    def run(structure, several):
+        outcomes.update(check(structure, given) for given in several)
+
+    run()
+    return outcomes
+
+
+def reported(structure, given):
+    began = time.process_time()
+    try:
+        result = outcome(structure, given)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        print(f"{error!r:.200} at {place.filename}:{place.lineno}\n  outcome({structure}, {given})")
+        return "FAILED"
+    if time.process_time() - began > 10:
+        print(f"Slow:\n  outcome({structure}, {given})")
+        return "FAILED"
+    return result
+
+
+if __name__ == "__main__":
+    count, seed = map(int, [*sys.argv[1:], 0][:2])
+    outcomes = fuzz(count, seed, reported)
+    print(dict(outcomes), f"in {time.process_time():.0f} s")
+    sys.exit("FAILED" in outcomes)

@@ -1,0 +1,40 @@
+"""A short run of the fuzzer, the faults that it found, and proof that it can fail."""
+
+import numpy as np
+import pytest
+from fuzz.random_models import Inputs, Structure, Variable
+from fuzz.run import fuzz, is_clear, outcome
+
+import ppmh as pm
+from ppmh.model import target
+
+
+def test_random_models_match_numpy_or_give_a_clear_error():
+    outcomes = fuzz(100, seed=0, each=5)
+    assert outcomes["matched"] > 40 and outcomes["clear error"] > 5
+
+
+def test_a_wrong_density_shows(monkeypatch):
+    total = target.reduced_sum
+    monkeypatch.setattr(target, "reduced_sum", lambda elements: total(elements) + 1e-6)
+    structure = Structure((Variable("Normal", (), None, (None, None), None),), False, "default", 4)
+    with pytest.raises(AssertionError, match="lp is"):
+        outcome(structure, Inputs(0, (0, 0), "array", None, None, None))
+
+
+def test_an_error_from_inside_a_library_is_not_clear():
+    with pytest.raises(ValueError) as caught:
+        np.ones(2) + np.ones(3)
+    assert not is_clear(caught.value)
+
+
+def test_a_count_cannot_start_beyond_the_integers():
+    with pm.Model(), pytest.raises(ValueError, match=r"'k' cannot start at 1e\+300"):
+        pm.Poisson("k", 3)
+        pm.sample(initvals={"k": 1e300})
+
+
+def test_a_model_whose_unknowns_are_all_empty():
+    with pm.Model(), pytest.raises(ValueError, match=r"nothing to sample: x has shape \(0,\)"):
+        pm.Normal("x", shape=0)
+        pm.sample()
