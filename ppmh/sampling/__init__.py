@@ -1,5 +1,6 @@
 """The accept rule, warm-up, the run loop and results."""
 
+from ppmh.sampling.check_proposal import check_proposal
 from ppmh.sampling.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
 from ppmh.sampling.convergence import ConvergenceWarning
 from ppmh.sampling.function import mh_sample
@@ -11,6 +12,7 @@ __all__ = [
     "CheckpointWarning",
     "ConvergenceWarning",
     "MetropolisHastings",
+    "check_proposal",
     "mh_sample",
     "read_checkpoint",
     "sample",
