@@ -1,7 +1,7 @@
 """Decides whether steps are the same as in an earlier run, so that its plan can serve again."""
 
+import functools
 from collections.abc import Hashable, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ppmh.distributions import Distribution
 from ppmh.graph import Node
 from ppmh.proposals.base import Proposal
 from ppmh.proposals.custom import Custom
+from ppmh.proposals.foreign import is_foreign
 from ppmh.sampling.step import Assignment
 
 
@@ -27,7 +28,7 @@ class _Same:
 
 
 def _is_ours(thing: Any) -> bool:
-    return str(thing.__module__).startswith("ppmh.")
+    return str(getattr(thing, "__module__", "")).startswith("ppmh.")
 
 
 def _describe(thing: Any) -> Hashable:
@@ -37,14 +38,14 @@ def _describe(thing: Any) -> Hashable:
         return thing.dtype, thing.shape, thing.tobytes()
     if isinstance(thing, list | tuple):
         return tuple(map(_describe, thing))
-    if isinstance(thing, Node):
+    if isinstance(thing, Node) or is_foreign(thing):
         return _Same(thing)
     if type(thing) is Custom:  # its functions run during sampling, so they are never out of date
         return Custom, *((k, _Same(v)) for k, v in vars(thing).items())
     if isinstance(thing, Proposal | Distribution) and _is_ours(type(thing)):
         return type(thing), *((k, _describe(v)) for k, v in vars(thing).items())
-    if isinstance(thing, FunctionType) and _is_ours(thing):
-        return thing.__code__, _describe([cell.cell_contents for cell in thing.__closure__ or ()])
+    if isinstance(thing, functools.partial) and _is_ours(thing.func):
+        return thing.func, _describe([thing.args, *thing.keywords.items()])
     # A user's function or class is traced once, and may read anything that has changed since.
     return object()
 
