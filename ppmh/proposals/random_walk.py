@@ -20,6 +20,7 @@ class RandomWalk(Proposal):
     """
 
     unconstrained = False
+    stretch: Any = 1  # tempering lengthens the steps of its hot rungs
 
     def __init__(self, increment: Any = None, *, scale: Any = None, cov: Any = None) -> None:
         if sum(option is not None for option in (increment, scale, cov)) > 1:
@@ -73,7 +74,7 @@ class RandomWalk(Proposal):
         old = self.block.values(point)
         new = [
             x + (part if x.dtype == FLOAT else m.cast(m.rint(part), x.dtype))
-            for x, part in zip(old, unflatten(m.ravel(step), old), strict=True)
+            for x, part in zip(old, unflatten(m.ravel(self.stretch * step), old), strict=True)
         ]
         candidate = self.block.candidate(point, new, noise)
         if self.increment is not None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
 from ppmh.proposals.base import Proposal
 from ppmh.proposals.conditional import as_proposal
 from ppmh.proposals.custom import Custom
+from ppmh.proposals.mixture import Mixture
 from ppmh.sampling.checking.examination import Examination
 from ppmh.sampling.checking.kernel import Kernel
 from ppmh.sampling.options import whole_number
@@ -62,18 +64,28 @@ def check_proposal(
     proposal = None if proposal is None else as_proposal(proposal)
     draws, rng = whole_number("draws", draws, 1000), np.random.default_rng(random_seed)
     points = [_point(value) for value in (at, *also_at)]
+    parts = _parts(proposal)
+    level = FALSE_ALARM_RATE / (len(points) * len(parts))
     problems, notes, moves = [], [], 0
-    for point in points:
+    for (number, part), point in itertools.product(enumerate(parts, 1), points):
         # The trials may stray to where the user's formulas are undefined.
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
-            found = _examine(proposal, point, draws, rng, FALSE_ALARM_RATE / len(points))
+            found = _examine(part, point, draws, rng, level)
         with np.printoptions(threshold=8, precision=4):
             place = ", ".join(f"{name} = {value}" for name, value in point.items())
-        problems += [f"Near {place}: {problem}" for problem in found.problems]
-        notes += [f"Near {place}: {note}" for note in found.notes]
+        place = f"Part {number} of the mixture, near {place}" if parts[1:] else f"Near {place}"
+        problems += [f"{place}: {problem}" for problem in found.problems]
+        notes += [f"{place}: {note}" for note in found.notes]
         moves += found.moves
     return ProposalReport(tuple(problems), tuple(notes), moves)
+
+
+def _parts(proposal: Proposal | None) -> list[Proposal | None]:
+    """Each part of a mixture has its own Hastings term, so each must be right by itself."""
+    if isinstance(proposal, Mixture):
+        return [part for each in proposal.proposals for part in _parts(each)]
+    return [proposal]
 
 
 def _point(value: Any) -> dict[str, Array]:

@@ -13,6 +13,7 @@ from ppmh.model import Model
 from ppmh.model.point import Point
 from ppmh.model.target import KEY, LIVE, Target
 from ppmh.proposals.base import Block, flatten
+from ppmh.sampling.hot_walk import for_rungs
 from ppmh.sampling.ladder import Ladder, Temperatures, checked_temperatures, first_betas
 from ppmh.sampling.nan_log import NanLog
 from ppmh.sampling.options import aimed_at
@@ -65,10 +66,11 @@ class Plan:
         self.start, self.nans = Start(target), NanLog(target)
         own_inputs = {*target.settings, *target.memories}
 
-        self.proposals = [
-            each.proposal.bind(Block(target, [target.unknowns[node] for node in each.variables]))
-            for each in assignments
-        ]
+        self.proposals = []
+        for each in assignments:
+            block = Block(target, [target.unknowns[node] for node in each.variables])
+            proposal = for_rungs(each.proposal, block) if path else each.proposal
+            self.proposals.append(proposal.bind(block))
         # A box's gradient is state, as its value is: no refresh or rejection computes it again.
         boxes, coordinates = set(target.boxes), set(target.coordinates)
         target.boxes += [

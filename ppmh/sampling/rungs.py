@@ -175,16 +175,16 @@ class RungTuner:
     """Shows one rung to a proposal's warm-up as if it were the whole run."""
 
     def __init__(self, tuner: Any, rungs: Rungs, rung: int, remaining: int | None) -> None:
-        self._tuner, self._rungs, self._rung = tuner, rungs, rung
+        self._tuner, self._rungs, self.rung = tuner, rungs, rung
         self.remaining = remaining
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._tuner, name)
 
     def _place(self, node: Node) -> tuple[Node, Any]:
-        if not self._rung or node not in self._rungs.hot:
+        if not self.rung or node not in self._rungs.hot:
             return node, ...
-        stack, row = self._rungs.hot[node], (self._rung - 1, ...)
+        stack, row = self._rungs.hot[node], (self.rung - 1, ...)
         return stack, (slice(None), *row) if stack in self._rungs.target.memories else row
 
     def __getitem__(self, node: Node) -> Any:
@@ -198,5 +198,5 @@ class RungTuner:
         self._tuner[source] = whole
 
     def refresh(self, probes: Sequence[Node] = ()) -> Any:
-        self._tuner[self._rungs.chosen] = self._rung
+        self._tuner[self._rungs.chosen] = self.rung
         return self._tuner.refresh(probes)

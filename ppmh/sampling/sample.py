@@ -69,7 +69,7 @@ def sample(
         target_ess: Go on after `draws` until every element has this bulk ESS and a good R-hat.
         max_draws: The most draws per chain that `target_ess` may take; 100,000 by default.
         checkpoint: A file to save the run to. Repeating the call resumes from it.
-        temperatures: Parallel tempering, for a posterior with separate modes.
+        temperatures: Parallel tempering, for separate modes: True, a number of rungs or a ladder.
         executor: Where black boxes are called, such as a cluster.
         progressbar: Whether a run that takes a while shows its progress.
         quiet: If True, nothing is printed but warnings.

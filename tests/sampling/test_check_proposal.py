@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import ppmh as pm
-from ppmh.proposals import Custom, Proposal, RandomWalk
+from ppmh.proposals import Custom, Mixture, Proposal, RandomWalk
 from ppmh.sampling.checking.balance import balance
 
 VECTOR = [0.5, 1.0, 2.0, 0.2, 1.0]
@@ -116,6 +116,7 @@ RIGHT = {
     "hamiltonian": (pm.proposals.Hamiltonian(), VECTOR),
     "gibbs": (pm.proposals.Gibbs(), [1, 2]),
     "integer walk": (pm.proposals.IntegerWalk(), np.arange(8)),
+    "mixture": (Mixture([RandomWalk(), pm.proposals.Langevin()]), 1.0),
     "default": (None, 1.0),
 }
 
@@ -144,6 +145,7 @@ WRONG = {
     "one way": (RandomWalk(pm.Exponential.dist(1)), 0.0, "cannot return"),
     "one way, undeclared": (Custom(lambda rng, k: k + 1, symmetric=True), 0, "cannot return"),
     "out of reach": (pm.Uniform.dist(0, 1), 2.0, "cannot return"),
+    "mixture": (Mixture([RandomWalk(), Custom(multiply, on_log_scale)]), 1.0, "Part 2.*Jacobian"),
     "still": (Custom(lambda rng, x: x, symmetric=True), 0.0, "never moves"),
     "other scale": (Custom(lambda rng, x: rng.normal(x, 2), normal), 0.0, "do not follow"),
     "subclass": (Shrink(False), [1.0, 2.0], "does not match"),
@@ -160,7 +162,7 @@ def test_right_proposals_pass(case):
 @pytest.mark.parametrize("case", WRONG)
 def test_wrong_proposals_fail_in_words(case):
     proposal, at, words = WRONG[case]
-    report = pm.check_proposal(proposal, at, random_seed=1)
+    report = pm.check_proposal(proposal, at, draws=10_000, random_seed=1)
     assert not report
     assert re.search(words, str(report)), report
 

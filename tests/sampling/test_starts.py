@@ -181,7 +181,7 @@ def test_a_black_box_that_allows_nothing_fails_after_few_calls():
             pm.sample(random_seed=1)
     assert len(calls) <= 64
     calls.clear()
-    with pytest.raises(ValueError, match=r"'logp' is nan at x = 1\.5"):
+    with pytest.raises(ValueError, match=r"logp. is nan at x = 1\.5"):
         pm.mh_sample(lambda x: calls.append(x) or np.nan, 1.5)
     assert len(calls) <= 4
 

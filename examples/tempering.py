@@ -1,0 +1,29 @@
+"""0.25 Normal(-10, 1) + 0.75 Normal(10, 1) in five dimensions, started in the smaller mode."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import ppmh as pm
+
+smaller = np.full(5, -10.0)
+with pm.Model():
+    modes = [pm.MvNormal.dist(centre, np.eye(5)) for centre in (smaller, -smaller)]
+    pm.Mixture("x", w=[0.25, 0.75], comp_dists=modes, initval=smaller)
+    results = {
+        "Plain": pm.sample(2000, random_seed=1),
+        "Tempered": pm.sample(2000, temperatures=True, random_seed=1),
+    }
+
+figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
+for axis, (name, result) in zip(axes, results.items(), strict=False):
+    first = result.posterior["x"].values[..., 0]
+    print(f"{name}: {(first > 0).mean():.3f} of the draws are in the larger mode (exact: 0.75)")
+    axis.plot(first[0], ".", markersize=2)
+    axis.set(title=name, xlabel="Draw", ylabel="x[0]", ylim=(-15, 15))
+
+stats = results["Tempered"].sample_stats.mean(["chain", "draw"])
+axes[2].semilogx(stats["temperature"][1:], stats["swap_rate"], "o-")
+axes[2].set(
+    title="Swaps with the next colder rung", xlabel="Temperature", ylabel="Rate", ylim=(0, 1)
+)
+figure.savefig("tempering.png")
