@@ -43,7 +43,7 @@ class Wishes:
                 else:
                     self._set(unknown, chain, _checked(unknown, wish), fixed=True)
             for row in np.arange(chains)[chain].reshape(-1) if derived else ():
-                self._derive(derived, row)
+                self._derive(derived, int(row))
 
     def _set(self, unknown: Unknown, chain: Any, value: Array, fixed: bool) -> None:
         if unknown not in self.values:

@@ -31,7 +31,7 @@ def _is_ours(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("ppmh.")
 
 
-def _describe(thing: Any) -> Hashable:
+def _describe(thing: Any) -> Any:
     if thing is None or isinstance(thing, bool | int | float | str | np.generic | np.dtype):
         return type(thing), thing
     if isinstance(thing, np.ndarray):

@@ -62,7 +62,8 @@ class Repair:
         self.values = dict(first)
         self.broken = self._broken(range(len(self.checks)), self.values)
         unknowns = [self.own[u] for u in movable if u in start]
-        idle, best, drifted = 0, dict(first), {}
+        idle, best = 0, dict(first)
+        drifted: dict[Unknown, Array] = {}
         while idle < _PATIENCE and (count := self._count()):
             suspects = [u for u in unknowns if self._count(self._touched[u.coordinate])]
             if not suspects:
@@ -114,7 +115,7 @@ class Repair:
         old, before = self.values[x], self._count(self._touched[x])
         if x.size > 1 and not _moves_whole(unknown):
             blame = self._blame(x, self.broken)
-            share = self.rng.choice([1.0, 1.0, 0.5, 1 / max(np.count_nonzero(blame), 1)])
+            share = self.rng.choice([1.0, 1.0, 0.5, 1 / max(int(np.count_nonzero(blame)), 1)])
             value = np.where((blame > 0) & (self.rng.random(x.shape) < share), value, old)
             new_blame = self._blame(x, self._count_at(x, value)[1])
             value = np.where(new_blame < blame + drift, value, old)

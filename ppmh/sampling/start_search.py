@@ -54,7 +54,7 @@ class StartSearch:
     def _search(self, began: float) -> None:
         target = self.plan.target
         noisy = KEY in set(inputs_of(target.boxes))
-        stuck = [c for c in np.flatnonzero(self.pending) if not self._movable(c)]
+        stuck = [c for c in np.flatnonzero(self.pending).tolist() if not self._movable(c)]
         first_failure = self._explain(stuck[0] if stuck else int(self.pending.argmax()))
         if stuck and not noisy:
             raise ValueError(first_failure)
@@ -121,14 +121,14 @@ class StartSearch:
         """Mend chains that the declared terms rule out. Raise if that is hopeless."""
         plain = needs_no_box([term.total for term in self.plan.target.terms])
         repaired = np.zeros_like(self.pending)
-        for chain in np.flatnonzero(self.pending)[:_MOST_REPAIRS]:
+        for chain in np.flatnonzero(self.pending).tolist()[:_MOST_REPAIRS]:
             if any(term.total in plain for term, _ in self._failing(chain)):
                 values, faults = self._repairer.mend(self._values(chain), self._movable(chain))
                 if faults and self.pending.all() and not repaired.any():
                     raise ValueError(self._message(faults, values, chain))
                 self._give(chain, values)
                 repaired[chain] = not faults
-        return repaired.any() and self._try(1.0, repaired)
+        return bool(repaired.any()) and self._try(1.0, repaired)
 
     def _follow_others(self) -> bool:
         """Move the chains without a start ever closer to those with one."""
@@ -137,10 +137,10 @@ class StartSearch:
             return False
         pairs = {
             chain: (self._values(chain), self._values(placed[chain % len(placed)]))
-            for chain in np.flatnonzero(self.pending)
+            for chain in np.flatnonzero(self.pending).tolist()
         }
         for share in _SHARES_KEPT:
-            for chain in np.flatnonzero(self.pending):
+            for chain in np.flatnonzero(self.pending).tolist():
                 own, other = pairs[chain]
                 self._give(chain, {u: _between(own[u], other[u], share) for u in own})
             if self._try(1.0, self.pending):

@@ -92,7 +92,7 @@ class Examination:
         if not usable.all():  # where it cannot start from lies outside any target that it serves
             usable[usable] = np.isfinite(self.kernel(after[usable], scored=False)[0]).all(axis=1)
         before, after, log_hastings = before[usable], after[usable], log_hastings[usable]
-        ratio, key = cloud.log_density(after) - cloud.log_density(before), self.rng.integers(2**63)
+        ratio, key = cloud.log_density(after) - cloud.log_density(before), int(self.rng.integers(2**63))
 
         def test(log_hastings: Array) -> Balance:
             return balance(before, after, ratio, log_hastings, key, self.level / 2)
@@ -132,7 +132,7 @@ class Examination:
         if len(np.unique(own)) <= 1:
             return None  # a constant says nothing of where the draws may land
         log_hastings = cloud.log_density(before) - cloud.log_density(after)
-        key = self.rng.integers(2**63)
+        key = int(self.rng.integers(2**63))
         return balance(before, after, self.logq(after) - own, log_hastings, key, self.level / 2)
 
     def _cause(self, fix: str | None, shape: Balance | None, before: Array, after: Array) -> str:
@@ -151,12 +151,13 @@ class Examination:
         if self.symmetric:
             hint = f" {fix}" if fix else ""
             return f"{claim}Give `logq(to, given)` in place of `symmetric=True`.{hint}"
-        if shape and shape.holds and (shape.z < 3.5 or not fix):
-            return (
+        if shape and shape.holds:
+            constant = (
                 "`logq` has the right shape, but lacks a constant that depends on `given`. After "
                 "truncation or redrawing, subtract the log-probability of the allowed range; "
                 "with a scale that depends on `given`, subtract its logarithm."
             )
+            return f"Two causes fit the trials. {fix} Or else {constant}" if fix else constant
         return fix or (
             "Its Hastings term does not match its draws. Look for swapped arguments, a missing "
             "Jacobian, a missing truncation constant or different parameters."

@@ -108,7 +108,7 @@ class Kernel:
             rng.integers(2**63, size=count),
             rng.integers(2**63),
         )
-        machine[self.turn] = rng.integers(max(1, as_node(self.passes).eval(self.fixed)))
+        machine[self.turn] = rng.integers(max(1, int(as_node(self.passes).eval(self.fixed))))
         candidates, log_hastings = np.empty((count, 1, rows.shape[1])), np.zeros((count, 1))
         machine.run(int(scored), records=[candidates, log_hastings])
         return candidates[:, 0], log_hastings[:, 0]
