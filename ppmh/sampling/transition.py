@@ -21,9 +21,15 @@ def _decide(
     probability = acceptance_probability(candidate.log_target_ratio(), candidate.log_hastings)
     accepted = accepts(probability, noise)
     learned = proposal.learn(candidate, probability)
-    following = candidate.settle(accepted).given(
-        {memory: m.where(tuning, point[new], point[memory]) for memory, new in learned.items()}
-    )
+    following = candidate.settle(accepted)
+    if learned:
+        # These belong to this point already. Rebuilding them would run the whole move again.
+        moved = (candidate.point[x] for x in proposal.block.coordinates)
+        made = [probability, as_node(candidate.log_hastings), *candidate.notes.values(), *moved]
+        here = point.given({node: node for node in made if node.inputs})
+        following = following.given(
+            {memory: m.where(tuning, here[new], point[memory]) for memory, new in learned.items()}
+        )
     following = following.given(nans.noted(candidate))
     tried = m.broadcast_to(candidate.tried, accepted.shape)
     return following, [m.sum(accepted & tried), m.sum(tried)]

@@ -92,7 +92,10 @@ class Examination:
         if not usable.all():  # where it cannot start from lies outside any target that it serves
             usable[usable] = np.isfinite(self.kernel(after[usable], scored=False)[0]).all(axis=1)
         before, after, log_hastings = before[usable], after[usable], log_hastings[usable]
-        ratio, key = cloud.log_density(after) - cloud.log_density(before), int(self.rng.integers(2**63))
+        ratio, key = (
+            cloud.log_density(after) - cloud.log_density(before),
+            int(self.rng.integers(2**63)),
+        )
 
         def test(log_hastings: Array) -> Balance:
             return balance(before, after, ratio, log_hastings, key, self.level / 2)
