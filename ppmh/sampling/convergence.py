@@ -162,7 +162,7 @@ def _is_huge(draws: Array) -> bool:
 def _is_level(draws: Array, lp: Array) -> bool:
     """Whether many moves leave the density as it is."""
     moved = (draws[:, 1:] != draws[:, :-1]).reshape(len(lp), lp.shape[1] - 1, -1).any(axis=2)
-    return bool((np.abs(np.diff(lp))[moved] < 1e-9).mean() > 0.25)
+    return bool((np.abs(np.diff(lp))[moved] < 1e-6).mean() > 0.15)
 
 
 def _spread(draws: Array) -> float:

@@ -1,5 +1,6 @@
 """One run: its warm-up, the draws so far, and those draws as a result."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,12 @@ from ppmh.sampling.progress import Progress
 from ppmh.sampling.results import data_groups, dataset, inference_data
 from ppmh.sampling.settings import Settings
 from ppmh.sampling.warm_up import WarmUp
+
+
+@functools.cache
+def _import_result_libraries() -> None:
+    """Done before sampling, so that Ctrl-C does not wait for it."""
+    inference_data({})
 
 
 class Run:
@@ -32,9 +39,8 @@ class Run:
         self.unmet: str | None = None  # why `target_ess` was not reached
         self.on_rest: Callable[[], None] = lambda: None
         self._progress, chains.on_rest = progress, self._rest
-        # Whatever a result needs is imported now, so that Ctrl-C does not wait for it.
         self._data = data_groups(self.plan.target.model, self.plan.target)
-        inference_data({})
+        _import_result_libraries()
         self.began = time.perf_counter()
 
     def start(self) -> None:
