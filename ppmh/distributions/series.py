@@ -155,7 +155,7 @@ class AR(Sized):
     ) -> None:
         rho = as_node(rho)
         self.set_parameters(rho=rho if rho.ndim else rho[None])
-        self.constant, self.order = bool(constant), self.rho.shape[-1] - bool(constant)
+        self.constant, self.order = bool(constant), int(self.rho.shape[-1]) - bool(constant)
         if self.order < 1 or ar_order not in (None, self.order):
             raise ValueError(
                 f"AR got rho of shape {rho.shape} with constant={constant} and order {ar_order}. "

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import FLOAT, Array, Shape, as_array
-from ppmh.graph.lengths import Length, Lengths, freeze, plain_shape
+from ppmh.graph.lengths import Length, Lengths, plain_shape, unwatched
 from ppmh.graph.registry import FUNCTIONS
 from ppmh.graph.registry import numpy_name as numpy_name
 
@@ -60,7 +60,11 @@ class Op:
         if (known := _INTERNED.get(key)) is not None:
             return known
         resizable = any(node.resizable for node in inputs)
-        node = Node(self, inputs, attr, *self.infer(inputs, attr), resizable)
+        if resizable:
+            with unwatched():
+                node = Node(self, inputs, attr, *self.infer(inputs, attr), resizable)
+        else:
+            node = Node(self, inputs, attr, *self.infer(inputs, attr))
         if self.folds and all(source.op is CONSTANT for source in inputs):
             with np.errstate(all="ignore"):
                 value = self.compute(node, *(source.attr for source in inputs))
@@ -107,7 +111,7 @@ class Node:
     Equal expressions are one object. `==` compares elements, so keep nodes in sets and
     dicts, which go by identity. A `resizable` node descends from an input whose shape may yet
     change; it stays exactly as written until `substitute` replaces that input. If that
-    input is changeable data, `shape` is a `Lengths`, whose ints remember their source.
+    input is changeable data, `shape` is a `Lengths`, whose items remember their source.
     """
 
     __slots__ = ("__weakref__", "attr", "dtype", "inputs", "op", "resizable", "shape")
@@ -153,7 +157,8 @@ class Node:
 
     def eval(self, values: dict[Node, Any] | None = None) -> Array:
         """Compute the expression with NumPy, given values for the unknowns in it."""
-        return FUNCTIONS["evaluate"]([self], values or {})[0]
+        with unwatched():
+            return FUNCTIONS["evaluate"]([self], values or {})[0]
 
     def get_value(self) -> Array:
         """Return a copy of the present value of some `Data`."""
@@ -197,13 +202,15 @@ class Node:
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError(f"{self!r} is a scalar and has no length.")
-        return freeze(self.shape[0])
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Node]:
         return (self[index] for index in range(len(self)))
 
     def _known(self, use: str, fix: str) -> Array:
         if self.op is not CONSTANT:
+            if type(self.shape) is Lengths:
+                fix += " For a range or ones as long as some Data, use pm.math.arange or ones."
             raise TypeError(f"{self!r} has no value until sampling, so {use}. {fix}")
         return self.attr
 

@@ -1,7 +1,6 @@
 """Functions that write their arguments' lengths into the graph, called again when those change."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from ppmh.graph.data import FLOAT, INT, Shape, as_array
-from ppmh.graph.lengths import Length, can_change
+from ppmh.graph.lengths import Length, can_change, plain_shape
 from ppmh.graph.node import INPUT, Node, Op, as_node, placeholder
 from ppmh.graph.registry import F
 from ppmh.graph.traverse import inputs_of, substitute
@@ -98,12 +97,14 @@ def present_shape(shape: Any) -> Shape:
 
 def lengths_in(shape: Any) -> tuple[Any, ...]:
     """Return a length or a sequence of lengths as a tuple."""
+    if isinstance(shape, int | Length):
+        return (shape,)
     return tuple(shape) if isinstance(shape, Sequence) or np.ndim(shape) else (shape,)
 
 
 def _length(value: Any) -> int:
     if not isinstance(value, Node):
-        return operator.index(value)
+        return plain_shape([value])[0]
     if (number := _number(value)) is None:
         raise TypeError(f"A length must be an integer that is known before sampling: {value!r}.")
     return number

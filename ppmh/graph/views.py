@@ -1,5 +1,6 @@
 """Operations that rearrange elements without computing any: slices, reshapes, broadcasts."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppmh.graph.data import Array, Shape
-from ppmh.graph.lengths import Length, can_change, freeze
+from ppmh.graph.lengths import Length, can_change, plain_shape
 from ppmh.graph.node import Node, Op, as_node, numpy_name
 from ppmh.graph.replay import follows_lengths, lengths_in, present_shape
 
@@ -18,7 +19,7 @@ def common_shape(*shapes: Shape) -> Shape:
     if len(distinct) <= 1:
         return distinct.pop() if distinct else ()
     try:
-        return np.broadcast_shapes(*distinct)
+        return np.broadcast_shapes(*map(plain_shape, distinct))
     except ValueError:
         listed = " and ".join(str(shape) for shape in shapes if shape)
         raise ValueError(
@@ -31,7 +32,7 @@ def as_shape(shape: Any) -> Shape:
     """Return a length or a sequence of lengths as a tuple of ints, which stay as they are."""
     if can_change(shape):
         for n in lengths_in(shape):
-            freeze(Length.of(present_shape(n)[0], "positive", n))
+            operator.index(Length(present_shape(n)[0], "positive", n))  # tells the model
     return present_shape(shape)
 
 

@@ -24,6 +24,7 @@ def change(
     model: Model, data: Mapping[Any, Any], coords: Mapping[str, Any], lengths: Mapping[str, int]
 ) -> None:
     """Give `Data` new values, and dimensions new labels or lengths."""
+    model.just_frozen.clear()  # lengths read to make the new values
     arrays = dict(_replacement(model, key, value) for key, value in data.items())
     sizes = _sizes(model, arrays, coords, lengths)
     old_arrays = {node: node.attr.default for node in arrays}
@@ -118,15 +119,15 @@ def _apply(model: Model, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
         with not_yet:
             resolve(node)
     for length in model.frozen_lengths:
-        now = was = length.eval()
+        now = was = length.value
         with not_yet:
             now = int(resolve(length.expression()))
         if now != was:
             sources = [x for x in inputs_of([length.expression()]) if can_change(x)]
             raise ValueError(
                 f"A length of {sources} would change from {was} to {now}, but the model holds "
-                "it as a plain number, from len(), int(), a loop, a mask or an argument such as "
-                "`steps`. Write x.shape[0] or use `dims` there, or declare the model again."
+                "it as a plain number, from len(), NumPy, a loop, a mask, `steps` or a black box. "
+                "Use x.shape[0] with pm.math or `dims` there, or declare the model again."
             )
     for node, resolved in resolve.memo.items():
         if can_change(node):

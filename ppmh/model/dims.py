@@ -1,6 +1,5 @@
 """Named dimensions: their lengths, which may change, and their labels."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -107,7 +106,7 @@ class Dimensions(dict[str, Node]):
         self.axes.update(axes)
         for dim, length in zip(dims, node.shape, strict=True):
             if dim is not None and dim not in self:
-                self.declare(dim, operator.index(length))
+                self.declare(dim, present_shape(length)[0])
                 if can_change(node) and node.attr.default is None:
                     self[dim] = as_node(length)
 

@@ -9,6 +9,7 @@ from ppmh import math as m
 from ppmh.distributions import Distribution, Flat
 from ppmh.distributions.supports import REAL, Arrays
 from ppmh.graph import FLOAT, Array, Node, as_node
+from ppmh.graph.rewrites.rows import Rows
 from ppmh.model.variables import RandomVariable, new_variable
 
 
@@ -74,6 +75,8 @@ def distribution_of(part: RandomVariable, dist: Distribution) -> Distribution:
         own = value.shape[: max(value.ndim - inner, 0)]
         if all(length == 1 for length in own):
             return value[(0,) * len(own)]
+        if own == mask.shape == value.shape and not value.is_constant:
+            return Rows().pick(value, np.flatnonzero(mask))  # computes no other rows
         pairs = zip(places[len(places) - len(own) :], own, strict=True)
         return value[tuple(0 if length == 1 else index for index, length in pairs)]
 

@@ -82,7 +82,7 @@ class Model:
         self.named_vars_to_dims: dict[str, Dims] = {}
         self.frozen_lengths: list[Length] = []  # lengths that the model holds as plain numbers
         self.compiled: dict[Any, Any] = {}  # what sampling may reuse until the model changes
-        self._just_frozen: list[Length] = []  # these count once something is declared after them
+        self.just_frozen: list[Length] = []  # these count once something is declared after them
         if model is _OPEN:
             model = cast(Model | None, OPEN_MODEL.get()) if name else None
         if model is not None:
@@ -94,7 +94,7 @@ class Model:
         self.add_coords(coords or {})
 
     def __enter__(self) -> Self:
-        self._tokens.append((OPEN_MODEL.set(self), FROZEN.set(self._just_frozen)))
+        self._tokens.append((OPEN_MODEL.set(self), FROZEN.set(self.just_frozen)))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -102,7 +102,7 @@ class Model:
         OPEN_MODEL.reset(model)
         FROZEN.reset(frozen)
         if self.parent is None and not self._tokens:
-            self._just_frozen.clear()
+            self.just_frozen.clear()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"compiled": {}, "_tokens": []}
@@ -260,8 +260,8 @@ class Model:
         if dims is not None:
             self.named_vars_to_dims[name] = names
         self.named_vars[name] = node
-        self.frozen_lengths += self._just_frozen
-        self._just_frozen.clear()
+        self.frozen_lengths += self.just_frozen
+        self.just_frozen.clear()
         self.compiled.clear()
         return node
 

@@ -46,7 +46,7 @@ class Resolver:
     def bind(self, variable: RandomVariable, value: Node) -> None:
         """Let a value stand for a variable. The last part of one with gaps completes it."""
         self.memo[variable.node] = value
-        if (whole := variable.whole) is not None and variable is whole.parts[-1]:
+        if (whole := variable.whole) is not None and variable.node is whole.parts[-1].node:
             self.memo[whole.node] = joined(whole, [self.memo[part.node] for part in whole.parts])
 
     def unconditioned(self, variable: RandomVariable) -> RandomVariable:
