@@ -10,7 +10,7 @@ import ppmh as pm
 pytestmark = pytest.mark.filterwarnings("ignore::ppmh.ImputationWarning")
 
 P, COV = np.array([0.2, 0.5, 0.3]), np.array([[2, 0.5, 0], [0.5, 1, 0.2], [0, 0.2, 1]])
-START = pm.Normal.dist(0, 1)
+START, SCALE, VECTOR = pm.Normal.dist(0, 1), pm.HalfNormal.dist(), pm.MvNormal.dist(P, COV)
 FAMILIES = {
     case.name: (case.family, case.given) for case in SCALARS if isinstance(case.family, type)
 } | {
@@ -25,9 +25,9 @@ FAMILIES = {
         (pm.Multinomial, {"n": 6, "p": P}),
         (pm.DirichletMultinomial, {"n": 6, "a": 5 * P}),
         (pm.ZeroSumNormal, {"sigma": 2.0, "support_shape": 3}),
-        (pm.LKJCholeskyCov, {"eta": 2.0, "n": 2, "sd_dist": pm.HalfNormal.dist(), "compute_corr": False}),
+        (pm.LKJCholeskyCov, {"eta": 2.0, "n": 2, "sd_dist": SCALE, "compute_corr": False}),
         (pm.GaussianRandomWalk, {"sigma": 0.5, "init_dist": START, "steps": 2}),
-        (pm.MvGaussianRandomWalk, {"mu": P, "cov": COV, "init_dist": pm.MvNormal.dist(P, COV), "steps": 1}),
+        (pm.MvGaussianRandomWalk, {"mu": P, "cov": COV, "init_dist": VECTOR, "steps": 1}),
         (pm.RandomWalk, {"init_dist": START, "innovation_dist": START, "steps": 2}),
         (pm.AR, {"rho": [0.5, 0.1], "sigma": 1.0, "init_dist": START, "steps": 2}),
         (pm.Mixture, {"w": P, "comp_dists": pm.Poisson.dist([1.0, 4, 9])}),

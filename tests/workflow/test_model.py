@@ -96,7 +96,7 @@ def test_densities_and_gradients_at_a_point():
     assert model.compile_logp()(point) == pytest.approx(sum(terms.values()))
     assert_allclose(model.compile_dlogp()(point), [-3, -1, -1])
     assert np.diff(model.initial_point()["c"]) > 0
-    with pytest.raises(ValueError, match="'s_log__'.*own values"):
+    with pytest.raises(ValueError, match=r"'s_log__'.*own values"):
         model.point_logps({"s_log__": 0})
 
 
@@ -181,5 +181,5 @@ def test_find_map_without_a_gradient_and_without_a_valid_start():
         assert pm.find_MAP()["rate"] == pytest.approx(1 / 3, rel=1e-3)
         with pytest.warns(pm.ConvergenceWarning, match="after 3 evaluations"):
             pm.find_MAP(maxeval=3)
-        with pytest.raises(ValueError, match="finite log-density.*'rate': -inf"):
+        with pytest.raises(ValueError, match=r"finite log-density.*'rate': -inf"):
             pm.find_MAP({"rate": -1})

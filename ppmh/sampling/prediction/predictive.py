@@ -104,9 +104,9 @@ def sample_prior_predictive(
     if not return_inferencedata:
         return arrays
     groups: dict[str, dict[str, Array]] = {"prior": {}, "prior_predictive": {}}
+    observed = {node.name for node in model.observed_RVs}
     for name, array in arrays.items():
-        is_observed = getattr(variable_of(model[name]), "observed", None) is not None
-        groups["prior_predictive" if is_observed else "prior"][name] = array[None]
+        groups["prior_predictive" if name in observed else "prior"][name] = array[None]
     labels: dict[str, Any] = {"dims": model.named_vars_to_dims, "coords": model.coords}
     datasets = {name: dataset(group, **labels) for name, group in groups.items() if group}
     return inference_data(datasets | data_groups(model))
