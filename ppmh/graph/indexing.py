@@ -149,6 +149,9 @@ def _hashable(part: slice) -> tuple[int | None, ...]:
 
 
 def _slice(x: Node, key: Sequence[Any]) -> Node:
+    for part, length in zip((p for p in key if p is not None), x.shape, strict=False):
+        if isinstance(part, int) and not -length <= part < length:
+            raise IndexError(f"Index {part} is out of range for {x!r:.40}, of shape {x.shape}.")
     return SLICE(x, attr=tuple(_hashable(p) if isinstance(p, slice) else p for p in key))
 
 

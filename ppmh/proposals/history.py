@@ -33,7 +33,7 @@ class History:
     def add(self, window: Window) -> None:
         length = window["position"].shape[1]
         late = window["log_density"][:, length // 2 :]
-        levels = late.mean(axis=1)
+        levels = np.minimum(late.mean(axis=1), late.max(axis=1))  # a huge mean can round upwards
         rising = (levels > self._records + self.margin).any()
         self._records = np.maximum(self._records, levels)
         self.leaders = late.max(axis=1) >= levels.max() - 2 * self.margin

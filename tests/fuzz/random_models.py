@@ -69,7 +69,7 @@ READERS = {
 }
 RECORDS = [np.cumsum, np.square, np.log, np.exp, np.sum, lambda x: x > 0.5, lambda x: 1 / x]
 
-SHAPES = [(), (), (), (1,), (3,), (3,), (5,), (19,), (2, 3), (3, 1), (0,), (2, 0)]
+SHAPES = [*[(), (), (3,), (5,), (19,), (2, 3)] * 2, (1,), (3, 1), (0,), (2, 0)]
 NAMES = [
     "x", "β", "a b", "lp", "step", "x[0]", "%s {0} {x}", "'\"\\", "\n", "$x^2$", "[red]",
     "__class__", "live", "key", "; ret void", "@main(i8* %0)", "0", "a::b", "x" * 300, "😀", "\0",
@@ -90,6 +90,7 @@ CONTAINERS = {
     "polars": lambda x: pl.Series(x) if x.ndim == 1 else x,
 }
 SPOILERS = [np.inf, -np.inf, np.nan, -1.0, 0.0, 0.5, 1e308, 5e-324, 2.0**63, "text", None, 1j]
+STARTS = [1, 0, 0.5, 2, 3, 5, 40, 1 / 3, -3, 1e-9, 1e-300, 1e4, 1e10, 1e300, np.inf, np.nan]
 EXPONENTS = [0, 0, 0, 0, 0, 1, -1, 3, -3, 8, -8, 30, -30, 150, -150, 300, -300]
 
 
@@ -116,7 +117,7 @@ class Inputs:
     exponents: tuple  # of the scales of parameters and of data
     container: str
     spoiler: tuple | None  # which array gets which bad element
-    start: float | None
+    starts: tuple  # of the first variable, each for a run of its own
     bad_name: int | None
 
 
@@ -152,7 +153,7 @@ def inputs():
         st.tuples(_one_of(EXPONENTS), _one_of(EXPONENTS)),
         _one_of(CONTAINERS),
         _maybe(st.tuples(st.integers(0, 6), st.integers(0, len(SPOILERS) - 1)), 5),
-        _maybe(_one_of([0.0, 0.5, 1.0, 2.0, -3.0, 1e10, 1e300, np.inf, np.nan]), 8),
+        st.lists(_one_of(STARTS), min_size=3, max_size=3, unique=True).map(lambda x: (None, *x)),
         _maybe(st.integers(0, len(BAD_NAMES) - 1), 30),
     )
 
@@ -237,7 +238,7 @@ class Example:
         return -np.log1p(np.sum(np.square(np.tanh(x))))
 
     def declare(self):
-        """Add the model's parts to the open model, and return the options of `sample`."""
+        """Add the model's parts to the open model, and return each run's options."""
         structure, nodes = self.structure, []
         for number, variable in enumerate(structure.variables):
             is_vector = FAMILIES[variable.family][0] in ("simplex", "counts", "vector")
@@ -255,9 +256,8 @@ class Example:
         options = {"chains": structure.chains, "random_seed": self.inputs.seed}
         if structure.proposal == "walk":
             options["step"] = pm.MetropolisHastings([nodes[0]], pm.proposals.RandomWalk(scale=0.7))
-        if self.inputs.start is not None:
-            options["initvals"] = {self.names[0]: np.full(nodes[0].shape, self.inputs.start)}
-        return options
+        starts = [x if x is None else np.full(nodes[0].shape, x) for x in self.inputs.starts]
+        return [options | {"initvals": {self.names[0]: start}} for start in starts]
 
     def values(self, draw):
         """Return every variable's value at a draw, which holds any gaps in data filled in."""
@@ -271,7 +271,8 @@ class Example:
         terms = []
         for number, (variable, x) in enumerate(zip(self.structure.variables, values, strict=True)):
             parameters = self.parameters(number, values, lambda a: pm.math.as_node(a).eval())
-            terms.append(pm.logp(getattr(pm, variable.family).dist(**parameters), x).eval())
+            if x.size:
+                terms.append(pm.logp(getattr(pm, variable.family).dist(**parameters), x).eval())
         if self.structure.potential or self.structure.proposal == "black box":
             terms.append(self.penalty(values[0]))
         return np.hstack([np.ravel(term) for term in terms])

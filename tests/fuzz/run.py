@@ -8,6 +8,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import hypothesis
@@ -21,7 +22,8 @@ from fuzz.random_models import Example, inputs, structures
 
 import ppmh as pm
 
-INPUTS_PER_STRUCTURE = 50
+INPUTS_PER_STRUCTURE = 20
+SLOWEST_SECONDS = 20
 ROUNDING = 8 * np.finfo(float).eps
 
 
@@ -65,59 +67,71 @@ def compare(example, result):
     return "matched to rounding" if np.isfinite(reach) else "NumPy overflowed"
 
 
-def outcome(structure, given):
-    example = Example(structure, given)
+@contextmanager
+def noting_clear_errors(results):
     try:
-        with pm.Model(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # ppmh's own advice
             warnings.simplefilter("error", RuntimeWarning)
-            options = example.declare()
-            result = pm.sample(4, tune=16, cores=1, progressbar=False, **options)
+            yield
     except Exception as error:
-        if is_clear(error):
-            return "clear error"
-        raise
+        if not is_clear(error):
+            raise
+        results.append("clear error")
+
+
+def outcomes(structure, given):
+    """Return how each run of one model ended. One that cannot run at all counts once."""
+    example, results, runs, samples = Example(structure, given), [], [], []
+    with pm.Model():
+        with noting_clear_errors(results):
+            runs = example.declare()
+        for options in runs:
+            with noting_clear_errors(results):
+                samples.append(pm.sample(4, tune=16, cores=1, progressbar=False, **options))
+            if not samples:
+                break  # the fault is the model's, whatever the start
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return compare(example, result)
+        return results + [compare(example, each) for each in samples]
 
 
-def fuzz(count, seed, check=outcome, each=INPUTS_PER_STRUCTURE):
-    """Run `count` examples, and return how many had each outcome."""
-    outcomes = Counter()
-    several = st.lists(inputs(), min_size=each, max_size=each, unique=True)
+def fuzz(count, seed, check=outcomes, each=INPUTS_PER_STRUCTURE):
+    """Make at least `count` runs, and return how many had each outcome."""
+    tally = Counter()
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=count // each,
+        max_examples=count // (2 * each) + 1,
         database=None,
         deadline=None,
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(structures(), several)
+    @hypothesis.given(structures(), st.lists(inputs(), min_size=each, max_size=each, unique=True))
     def run(structure, several):
-        outcomes.update(check(structure, given) for given in several)
+        if tally.total() < count:
+            tally.update(result for given in several for result in check(structure, given))
 
     run()
-    return outcomes
+    return tally
 
 
 def reported(structure, given):
+    """Print a failure with the call that repeats it, and go on."""
     began = time.process_time()
     try:
-        result = outcome(structure, given)
+        results = outcomes(structure, given)
+        assert time.process_time() - began < SLOWEST_SECONDS, "too slow"
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
-        print(f"{error!r:.200} at {place.filename}:{place.lineno}\n  outcome({structure}, {given})")
-        return "FAILED"
-    if time.process_time() - began > 10:
-        print(f"Slow:\n  outcome({structure}, {given})")
-        return "FAILED"
-    return result
+        print(f"{error!r:.200} at {place.filename}:{place.lineno}")
+        print(f"  outcomes({structure}, {given})")
+        return ["FAILED"]
+    return results
 
 
 if __name__ == "__main__":
     count, seed = map(int, [*sys.argv[1:], 0][:2])
-    outcomes = fuzz(count, seed, reported)
-    print(dict(outcomes), f"in {time.process_time():.0f} s")
-    sys.exit("FAILED" in outcomes)
+    tally = fuzz(count, seed, reported)
+    print(dict(tally), f"in {time.process_time():.0f} s")
+    sys.exit("FAILED" in tally or tally.total() < count)

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 from fuzz.random_models import Inputs, Structure, Variable
-from fuzz.run import fuzz, is_clear, outcome
+from fuzz.run import fuzz, is_clear, outcomes
 
 import ppmh as pm
 from ppmh.model import target
 
 
 def test_random_models_match_numpy_or_give_a_clear_error():
-    outcomes = fuzz(100, seed=0, each=5)
-    assert outcomes["matched"] > 40 and outcomes["clear error"] > 5
+    tally = fuzz(130, seed=0, each=3)
+    assert tally["matched"] > 30 and tally["clear error"] > 5
 
 
 def test_a_wrong_density_shows(monkeypatch):
@@ -19,7 +19,7 @@ def test_a_wrong_density_shows(monkeypatch):
     monkeypatch.setattr(target, "reduced_sum", lambda elements: total(elements) + 1e-6)
     structure = Structure((Variable("Normal", (), None, (None, None), None),), False, "default", 4)
     with pytest.raises(AssertionError, match="lp is"):
-        outcome(structure, Inputs(0, (0, 0), "array", None, None, None))
+        outcomes(structure, Inputs(0, (0, 0), "array", None, (None,), None))
 
 
 def test_an_error_from_inside_a_library_is_not_clear():
@@ -38,3 +38,15 @@ def test_a_model_whose_unknowns_are_all_empty():
     with pm.Model(), pytest.raises(ValueError, match=r"nothing to sample: x has shape \(0,\)"):
         pm.Normal("x", shape=0)
         pm.sample()
+
+
+def test_a_single_index_out_of_range_names_its_variable():
+    with pm.Model(), pytest.raises(IndexError, match=r"3 is out of range for x, of shape \(2, 3\)"):
+        pm.Normal("x", shape=(2, 3))[None, ..., 3]
+
+
+def test_a_log_density_so_large_that_its_mean_rounds_above_it():
+    mean = Variable("Normal", (1,), None, (None, None), None)
+    data = Variable("Normal", (2, 3), "constant", ((0, "slope"), None), None)
+    inputs = Inputs(50000, (-150, -1), "array", None, (None,), None)
+    assert outcomes(Structure((mean, data), False, "black box", 4), inputs) == ["matched"]
