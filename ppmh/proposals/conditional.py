@@ -229,7 +229,8 @@ def as_proposal(proposal: Any) -> Proposal:
     """Return any accepted form of `proposal=` as a `Proposal`."""
     if isinstance(proposal, Proposal):
         return proposal
-    if all(map(is_distribution, _listed(proposal))):
+    # PyMC's distributions have an `owner`; `sample` translates them with their model.
+    if all(is_distribution(part) or hasattr(part, "owner") for part in _listed(proposal)):
         return _Independent(proposal)
     if callable(proposal) and not isinstance(proposal, type) and not hasattr(proposal, "rvs"):
         return Conditional(proposal)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
-from ppmh.model.black_box import BoxCall
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.exchange import Exchange
 from ppmh.proposals.fitted import Fitted
@@ -48,7 +47,7 @@ def _feeding(model: Model, boxes: Sequence[Node]) -> set[Node]:
 
 def _guides_a_path(box: Node) -> bool:
     """A noisy box's gradient does not: fresh noise would decide every path's acceptance."""
-    return isinstance(box.attr, BoxCall) and box.attr.has_gradient and not box.attr.noisy
+    return getattr(box.attr, "has_gradient", False) and not box.attr.noisy
 
 
 def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[list[Node], Proposal]]:

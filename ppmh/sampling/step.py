@@ -23,6 +23,7 @@ class MetropolisHastings:
     """
 
     def __init__(self, vars: Any = None, proposal: Any = None) -> None:
+        vars = [vars] if hasattr(vars, "owner") else vars  # one of PyMC's variables
         if vars is not None and not isinstance(vars, Node | str | list | tuple):
             raise TypeError(
                 f"The first argument lists variables, but is {vars!r}. Pass a proposal by name: "

@@ -1,0 +1,26 @@
+"""A log-normal proposal inside `pymc.sample`, beside NUTS. It needs `ppmh[pymc]`."""
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+from scipy import stats
+
+import ppmh
+
+with pm.Model():
+    rate = pm.Gamma("rate", 3, 2)
+    pm.Normal("reading", rate, 1)  # PyMC gives this one to NUTS
+    step = ppmh.pymc.MetropolisHastings([rate], lambda x: pm.LogNormal.dist(np.log(x), 0.8))
+    idata = pm.sample(3000, step=step, chains=2, cores=1, random_seed=1, progressbar=False)
+
+print(az.summary(idata))
+print("The exact mean of the rate is 1.5, and its standard deviation 0.866.")
+
+grid = np.linspace(0, 6, 200)
+plt.hist(idata.posterior["rate"].values.ravel(), bins=60, density=True, label="draws")
+plt.plot(grid, stats.gamma(3, scale=0.5).pdf(grid), label="Gamma(3, rate 2)")
+plt.xlabel("rate")
+plt.ylabel("density")
+plt.legend()
+plt.savefig("pymc_step.png")

@@ -1,0 +1,143 @@
+"""PyTensor's graphs as ppmh's expressions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.op import HasInnerGraph
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type import TensorType
+
+from ppmh.graph import Array, Node, Shape, as_node, call, evaluate
+from ppmh.pymc.fallback import PyTensorBox, function_of, interpreted
+from ppmh.pymc.operations import like, rule_for
+
+_SHAPED_BY_VALUES = ("Nonzero", "Unique", "ARange")
+
+
+class Untranslatable(Exception):
+    """Names a part of a graph that ppmh cannot express."""
+
+
+# What ppmh's constructors raise for forms that they do not take.
+REFUSALS = (Untranslatable, TypeError, ValueError, IndexError, NotImplementedError)
+
+
+def is_random(variable: Any) -> bool:
+    op = getattr(variable.owner, "op", None)
+    return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def _value_of(leaf: Any) -> Any:
+    """Return a constant or shared variable as a node, or as it is if it is no array."""
+    if not isinstance(leaf, Constant | SharedVariable):
+        raise Untranslatable(f"the input {leaf}")
+    value = leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
+    return like(leaf, value) if isinstance(value, np.ndarray | np.number | np.bool_) else value
+
+
+class Expressions:
+    """`expressions[variable]` is a PyTensor variable as a node; each is translated once.
+
+    `known` maps the model's variables to nodes. `trial` has a value for each of those nodes,
+    at which an unknown operation is run once to learn its result's shape.
+    """
+
+    def __init__(self, known: Mapping[Any, Any], trial: dict[Node, Array]) -> None:
+        self.known, self.trial = dict(known), trial
+        self.boxed: dict[Any, str] = {}  # the black boxes made, and what each computes
+
+    def __getitem__(self, variable: Any) -> Any:
+        known, stack = self.known, [variable]
+        while stack:
+            if (top := stack.pop()) in known:
+                continue
+            if top.owner is None:
+                known[top] = _value_of(top)
+            elif is_random(top):
+                raise Untranslatable(f"a random draw from {top.owner.op}")
+            elif self._is_shape_of_draw(top):
+                known[top] = self._shape(top, self.shape_of(top.owner.inputs[0]))
+            elif missing := [source for source in top.owner.inputs if source not in known]:
+                stack += [top, *missing]
+            else:
+                results = self._apply(top.owner, [known[source] for source in top.owner.inputs])
+                results = results if isinstance(results, list) else [results]
+                known.update(
+                    (x, like(x, y)) for x, y in zip(top.owner.outputs, results, strict=True)
+                )
+        return known[variable]
+
+    def given(self, values: Mapping[Any, Any]) -> "Expressions":
+        """Return a translator that also knows these variables."""
+        other = Expressions(self.known | dict(values), self.trial)
+        other.boxed = self.boxed
+        return other
+
+    def shape_of(self, variable: Any) -> Shape:
+        """Return the present shape of a variable, which may be an unnamed distribution."""
+        if None not in variable.type.shape:
+            return variable.type.shape
+        if variable in self.known or not is_random(variable):
+            return self[variable].shape
+        with interpreted():
+            return tuple(map(int, function_of([], [variable.shape])()[0]))
+
+    @staticmethod
+    def _is_shape_of_draw(variable: Any) -> bool:
+        apply = variable.owner
+        return type(apply.op).__name__ in ("Shape", "Shape_i") and is_random(apply.inputs[0])
+
+    @staticmethod
+    def _shape(variable: Any, shape: Shape) -> Node:
+        return as_node(np.array(shape, int)[getattr(variable.owner.op, "i", ...)])
+
+    def _apply(self, apply: Any, inputs: list[Any]) -> Any:
+        op = apply.op
+        if type(op).__name__ in ("Shape", "Shape_i"):
+            return self._shape(apply.outputs[0], inputs[0].shape)
+        if rule := rule_for(op):
+            try:
+                return rule(op, *inputs)
+            except REFUSALS as error:
+                raise Untranslatable(f"this use of {op}") from error
+        if isinstance(op, OpFromGraph) and len(op.inner_inputs) == len(inputs):
+            inner = Expressions(dict(zip(op.inner_inputs, inputs, strict=True)), self.trial)
+            inner.boxed = self.boxed
+            return [inner[output] for output in op.inner_outputs]
+        return self._left_to_pytensor(apply, inputs)
+
+    def _left_to_pytensor(self, apply: Any, inputs: Sequence[Any]) -> list[Any]:
+        """Return the outputs of an unknown operation: constants, or else black boxes."""
+        op = apply.op
+        pairs = dict(zip(apply.inputs, inputs, strict=True))
+        if any(isinstance(value, np.random.Generator) for value in inputs):
+            raise Untranslatable(f"the random draws of {op}")
+        varying = [
+            x for x, node in pairs.items() if isinstance(node, Node) and not node.is_constant
+        ]
+        arrays = all(isinstance(x.type, TensorType) for x in apply.outputs)
+        if varying and (type(op).__name__ in _SHAPED_BY_VALUES or not arrays):
+            raise Untranslatable(str(op))
+        stand_ins = {x: x.type() if x in varying else _constant(x, y) for x, y in pairs.items()}
+        outputs = op.make_node(*(stand_ins[x] for x in apply.inputs)).outputs
+        fresh, arguments = [stand_ins[x] for x in varying], [pairs[x] for x in varying]
+        with interpreted():
+            values = function_of(fresh, outputs)(*evaluate(arguments, self.trial))
+        if not varying:
+            return list(values)
+        # One operation is a call of NumPy or of the user's code; only a loop gains by compiling.
+        mode = None if isinstance(op, HasInnerGraph) else "FAST_COMPILE"
+        boxes = [PyTensorBox(fresh, x, y.shape, mode) for x, y in zip(outputs, values, strict=True)]
+        self.boxed |= dict.fromkeys(boxes, str(getattr(op, "scalar_op", op)))
+        return [call(box, *arguments) for box in boxes]
+
+
+def _constant(variable: Any, value: Any) -> Any:
+    if isinstance(value, Node):
+        value = np.array(value, variable.type.dtype)
+    return variable.type.make_constant(value)

@@ -1,0 +1,217 @@
+"""A PyMC model as a ppmh model, checked against PyMC and kept until the model changes."""
+
+import enum
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import ancestors
+
+from ppmh.distributions import Distribution, LKJCholeskyCov
+from ppmh.distributions.transforms import Chain, Transform
+from ppmh.graph import Array, Node, as_array, call, toposort
+from ppmh.graph.control import CALL
+from ppmh.model import Model
+from ppmh.pymc.comparison import disagreements
+from ppmh.pymc.expressions import REFUSALS, Expressions, Untranslatable
+from ppmh.pymc.fallback import PyTensorBox
+from ppmh.pymc.families import Families
+from ppmh.pymc.operations import like
+from ppmh.pymc.reference import Reference
+from ppmh.pymc.transforms import Carrier, Traced, beyond_default, equivalent
+from ppmh.sampling.convergence import warn
+
+
+class FallbackWarning(UserWarning):
+    """Part of a PyMC model runs in PyTensor, which is right but slower."""
+
+
+class Route(enum.IntEnum):
+    """The ways to express one part of a model, fastest first."""
+
+    FAMILY = 0  # one of ppmh's distributions
+    FORMULA = 1  # PyMC's formula, operation by operation
+    COMPILED = 2  # PyMC's compiled function, as a black box
+
+
+class Translation:
+    """`model` is the ppmh model. A part that differs from PyMC's takes the next route."""
+
+    def __init__(self, source: Any) -> None:
+        if not source.free_RVs:
+            raise ValueError("The model has no unknowns. Declare a variable without `observed`.")
+        self._reference = reference = Reference(source)
+        self.routes = dict.fromkeys(reference.graphs, Route.FORMULA)
+        self.routes |= {rv.name: Route.FAMILY for rv in source.basic_RVs}
+        self._reasons: dict[str, str] = {}
+        while True:
+            self._declare(source)
+            checked = {k: x for k, x in self._parts.items() if self.routes[k] < Route.COMPILED}
+            wrong = disagreements(self.model, checked, reference, self._up_to_constants)
+            if not wrong:
+                break
+            for name in wrong:
+                self._demote(name, "a translation that differs from PyMC's values")
+        self._outline = _outline(source)
+        roots = [*reference.graphs.values(), *source.data_vars, *source.dim_lengths.values()]
+        self._data = {
+            x: x.get_value()
+            for x in ancestors(roots)
+            if isinstance(x, SharedVariable) and hasattr(x.type, "dtype")
+        }
+
+    def matches(self, source: Any) -> bool:
+        """Return whether the PyMC model and its data are still as they were."""
+        now = _outline(source)
+        if len(now) != len(self._outline):
+            return False
+        return all(a is b for a, b in zip(now, self._outline, strict=True)) and all(
+            _equal(x.get_value(borrow=True), value) for x, value in self._data.items()
+        )
+
+    def fallbacks(self) -> list[str]:
+        """Describe what PyTensor computes."""
+        used = [node.attr for node in toposort(self._parts.values()) if node.op is CALL]
+        return list(dict.fromkeys(self.expressions.boxed[box] for box in used))
+
+    def _demote(self, name: str, reason: str) -> None:
+        self.routes[name], self._reasons[name] = Route(self.routes[name] + 1), reason
+
+    def _declare(self, source: Any) -> None:
+        self.model, self.expressions = Model(), Expressions({}, {})
+        self._parts: dict[str, Node] = {}
+        self._up_to_constants: set[str] = set()
+        for dim, labels in source.coords.items():
+            length = int(self.expressions[source.dim_lengths[dim]])
+            self.model.add_coord(dim, _flat_labels(labels), length=length)
+        for data in source.data_vars:
+            self.model.add_data(data.name, self.expressions[data])
+        basic = set(source.basic_RVs)
+        for rv in dict.fromkeys(source.named_vars.values()):  # as declared, so parents come first
+            if rv in basic:
+                self._add_variable(source, rv)
+        for rv in source.basic_RVs:
+            if self.routes[rv.name] is not Route.FAMILY:
+                self.model.add_potential(f"the density of {rv.name}", self._part(rv.name))
+        for name in self._reference.potentials:
+            self.model.add_potential(name, self._part(name))
+        for x in source.deterministics:
+            self.model.add_deterministic(x.name, self._part(x.name, x))
+        # Dimensions only label the results: new lengths get a new translation.
+        for name, dims in source.named_vars_to_dims.items():
+            self.model.named_vars_to_dims[name] = tuple(dims)
+
+    def _add_variable(self, source: Any, rv: Any) -> None:
+        name, known = rv.name, self.expressions.known
+        options: dict[str, Any] = {}
+        if is_free := name in self._reference.values:
+            value = as_array(self._reference.start[name])
+            given = source.rvs_to_initial_values.get(rv)
+            options["initval"] = None if given is None or isinstance(given, str) else value
+        else:
+            data = like(rv, self.expressions[source.rvs_to_values[rv]])
+            options["observed"] = value = np.asarray(data)
+        transform = source.rvs_to_transforms[rv] if is_free else None
+
+        def declare(make: Callable[[], Distribution], **more: Any) -> Node:
+            return self.model.add_variable(name, make, **options, **more)
+
+        if self.routes[name] is Route.FAMILY:
+            try:
+                dist = Families(self.expressions)(rv, value.shape)
+                own = self._own_transforms(transform, rv, value)
+                if is_free and dist.dtype == value.dtype:
+                    dist.support.transform()  # raises for a censored unknown
+                node = declare(lambda: dist, **own)
+                self._parts[name] = dist.logp(node if is_free else value)
+                if isinstance(dist, LKJCholeskyCov):  # PyMC normalises it otherwise
+                    self._up_to_constants.add(name)
+            except REFUSALS as error:
+                if name in self.model.named_vars:
+                    raise
+                self._demote(name, str(error))
+        if self.routes[name] is not Route.FAMILY:
+            onto = equivalent(transform, rv, value.shape, self.expressions)
+            event_ndim = min(getattr(rv.owner.op, "ndim_supp", 0), value.ndim)
+            node = declare(lambda: Carrier.dist(value, onto, event_ndim))
+        if is_free:
+            known[rv] = known[self._reference.values[name]] = node
+            self.expressions.trial[node] = value
+        else:
+            known[rv] = data
+
+    def _own_transforms(self, transform: Any, rv: Any, value: Array) -> dict[str, Any]:
+        """Return the options that give a variable of a known family PyMC's range of values."""
+        added = beyond_default(transform, rv)
+        if added == []:
+            return {}
+        if added is not None and len(added) > 1:
+            added = None
+        mapped: Transform = equivalent(
+            added[0] if added else transform, rv, value.shape, self.expressions
+        )
+        if isinstance(mapped, Traced) and mapped.parents:
+            raise Untranslatable("a transform that depends on other variables")
+        return {"transform": Chain([mapped])} | ({} if added else {"default_transform": None})
+
+    def _part(self, name: str, written: Any = None) -> Node:
+        """Return a density or a potential; or a deterministic, as it was `written`."""
+        reference = self._reference
+        if self.routes[name] is Route.FORMULA:
+            try:
+                graph = reference.stable(name) if written is None else written
+                self._parts[name] = self.expressions[graph]
+            except REFUSALS as error:
+                self._demote(name, str(error))
+        if self.routes[name] is Route.COMPILED:
+            reference.require_repeatable(name)
+            graph, shape = pt.as_tensor(reference.graphs[name]), ()
+            if written is None:
+                graph = graph.sum()
+            else:
+                shape = reference.at(reference.start)[name].shape
+            used = set(ancestors([graph]))
+            inputs = [x for x in reference.values.values() if x in used]
+            inputs = inputs or list(reference.values.values())[:1]  # a call needs an argument
+            box = PyTensorBox(inputs, graph, shape, None)
+            self.expressions.boxed[box] = f"{name!r}, because of {self._reasons[name]}"
+            self._parts[name] = call(box, *(self.expressions[x] for x in inputs))
+        return self._parts[name]
+
+
+def _flat_labels(labels: Sequence[Any] | None) -> Any:
+    """PyMC also takes tuples as labels, which ArviZ cannot save."""
+    if labels is not None and any(isinstance(label, tuple) for label in labels[:1]):
+        return list(map(str, labels))
+    return labels
+
+
+def _outline(source: Any) -> list[Any]:
+    """Return the objects that a model is made of. PyMC replaces them, and never edits one."""
+    tables = (source.rvs_to_transforms, source.rvs_to_initial_values, source.named_vars_to_dims)
+    values = [value for table in tables for value in table.values()]
+    return [*source.named_vars.values(), *source.coords.values(), *values]
+
+
+def _equal(a: Array, b: Array) -> bool:
+    return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)
+
+
+_translations: weakref.WeakKeyDictionary[Any, Translation] = weakref.WeakKeyDictionary()
+
+
+def translated(source: Any, quiet: bool = False) -> Translation:
+    """Return a PyMC model's translation, and say what in a new one is left to PyTensor."""
+    translation = _translations.get(source)
+    if translation is None or not translation.matches(source):
+        translation = _translations[source] = Translation(source)
+        if not quiet and (parts := translation.fallbacks()):
+            message = (
+                "ppmh cannot translate all of this model, so PyTensor computes "
+                f"{'; '.join(parts)}. The posterior is the same, but sampling is slower."
+            )
+            warn(message, FallbackWarning)
+    return translation
