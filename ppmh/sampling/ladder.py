@@ -9,6 +9,7 @@ import numpy as np
 
 from ppmh.graph import Array, as_array
 from ppmh.proposals.base import Proposal, Tuner, WarmUp, Window, interleave
+from ppmh.proposals.hamiltonian import Hamiltonian
 from ppmh.sampling.rungs import Rungs, RungTuner
 
 Temperatures = bool | int | tuple[float, ...]  # True, a number of rungs, or a ladder
@@ -18,6 +19,8 @@ _ROUNDS = (20, 20, 30, 30, 40, 60, 80, 120)  # iterations between changes of the
 # Rungs are spread until swaps fall to the first rate, or to the second to reach `_HOT`.
 _GOOD_RATE, _LEAST_RATE = 0.35, 0.15
 _HOT, _FIRST_HOTTEST, _HOTTEST = math.log(1e3), math.log(1e4), math.log(1e15)
+_SHARES = (0.12, 0.18, 0.5)  # of a fixed `tune`: proposals, ladder, proposals; burn-in follows
+_CAUTION = 0.5  # the share of paths with small steps, for narrower modes than warm-up has seen
 _LONGEST_MOVE = 1.5  # of the hottest log-temperature in one round
 
 
@@ -98,21 +101,25 @@ class Ladder:
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         path = self.rungs.path
-        quarter = None if tuner.remaining is None else tuner.remaining // 4
+        tune = tuner.remaining
+        first, ladder, last = (None if tune is None else int(tune * share) for share in _SHARES)
         path.centre_on_starts(tuner)
         rates = np.full(self.rungs.count - 1, _GOOD_RATE)
-        for cycles_left in range(2 if quarter is None else 1, -1, -1):
-            draws = yield from self._adapt_proposals(tuner, quarter)
-            if not cycles_left:
-                break
+        draws = yield from self._adapt_proposals(tuner, first)
+        for _ in range(2 if tune is None else 1):
             refitted = draws is not None and path.fit(tuner, draws)
             before = self._heats(tuner)
-            rates = yield from self._adapt_ladder(tuner, quarter, rates)
-            if not refitted and np.abs(self._heats(tuner) - before).max() < 1:
+            rates = yield from self._adapt_ladder(tuner, ladder, rates)
+            if tune is None and not refitted and np.abs(self._heats(tuner) - before).max() < 1:
                 break
+            draws = yield from self._adapt_proposals(tuner, last)
+        for proposal in self.proposals:
+            if isinstance(proposal, Hamiltonian):
+                tuner[proposal.caution] = tuner[self.rungs.hot[proposal.caution]] = _CAUTION
         # The modes get their weights only once points have gone round the ladder.
         round_trip = 2 * self.rungs.count * (1 + np.sum(1 / np.maximum(rates, 0.01) - 1))
-        wanted = tuner.remaining or int(np.clip(round_trip, 300, 5000))
+        trips = 1 if self.rungs.target.boxes else 3  # a black box makes them dear
+        wanted = tuner.remaining or int(np.clip(trips * round_trip, 300, 5000))
         for length in np.diff(np.linspace(0, wanted, 2 + wanted // 400, dtype=int)):
             yield int(length)
 

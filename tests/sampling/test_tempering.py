@@ -50,6 +50,14 @@ def test_a_declared_mixture_gets_its_weights(declare):
         assert_two_modes(pm.sample(temperatures=True, **QUIET))
 
 
+def test_a_mode_narrower_than_the_one_that_warm_up_saw():
+    with pm.Model():
+        parts = [pm.MvNormal.dist(SMALLER, np.eye(5)), pm.MvNormal.dist(-SMALLER, np.eye(5) / 4)]
+        pm.Mixture("x", [0.25, 0.75], parts, initval=SMALLER)
+        x = pm.sample(4000, temperatures=True, **QUIET).posterior["x"].values
+    assert_mean(x[..., 0] > 0, 0.75)
+
+
 def test_without_tempering_the_larger_mode_is_never_found():
     with pm.Model():
         as_potential()
