@@ -13,8 +13,9 @@ from ppmh.proposals.history import History
 from ppmh.proposals.scout import Scout
 
 WALK, PROBE = 0, 1  # kinds of move; subclasses add their own
-_SHORT_STEPS = 0.08  # the share that is much shorter, for narrow places
+_SHORT_STEPS = 0.15  # the share that is much shorter, for narrow places
 _PROBES = 0.12
+Leap = tuple[Node, Node, dict[str, Node]]
 
 
 class AdaptiveWalk(Proposal):
@@ -47,9 +48,12 @@ class AdaptiveWalk(Proposal):
         }
         self.last_move = {k: block.setting(v, per_chain=True) for k, v in last_move.items()}
 
-    def leap(self, position: Node, walked: Node, noise: Noise) -> tuple[Node, Node, Node]:
-        """Return a candidate, its Hastings term and its kind. Kind WALK stands for `walked`."""
-        return walked, as_node(0.0), as_node(WALK)
+    def leap(self, point: Point, walked: Node, walking: Node, noise: Noise) -> Leap:
+        """Return a candidate, its Hastings term, and notes that include its "kind".
+
+        `walked` is the random walk's candidate, which must be the one where `walking`.
+        """
+        return walked, as_node(0.0), {"kind": as_node(WALK)}
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         position = self.block.position(point)
@@ -60,15 +64,14 @@ class AdaptiveWalk(Proposal):
         step *= m.where(probing, 1e-3 * m.exp(point[self.log_scale]), scale)
         walked = position + m.where(self.scout.active, point[self.scout.step(noise)], step)
 
-        leapt, log_hastings, kind = (point[x] for x in self.leap(position, walked, noise))
-        walking = probing | self.scout.active | (kind == WALK)
-        new, log_hastings = m.where(walking, walked, leapt), m.where(walking, 0.0, log_hastings)
+        new, log_hastings, notes = self.leap(point, walked, probing | self.scout.active, noise)
         differs = m.isfinite(log_hastings) & (new != position).any()
-        notes = {"kind": m.where(probing, PROBE, m.where(walking, WALK, kind))}
+        notes["kind"] = m.where(probing, PROBE, notes["kind"])
         moved = self.block.at(point, new, noise, differs)
         return Candidate(point, moved, log_hastings, differs, notes=notes)
 
-    def _log_density(self, point: Point) -> Node:
+    def log_density(self, point: Point) -> Node:
+        """Return the sum of the terms that these unknowns change."""
         terms = self.block.target.terms_of(self.block.coordinates)
         return sum((point[term.total] for term in terms), as_node(0.0))
 
@@ -78,7 +81,7 @@ class AdaptiveWalk(Proposal):
         return m.where(candidate.notes["kind"] == kind, self.gain * excess, 0.0)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
-        log_density = m.where(candidate.differs, self._log_density(candidate.point), np.nan)
+        log_density = m.where(candidate.differs, self.log_density(candidate.point), np.nan)
         move = {
             "candidate": self.block.position(candidate.point),
             "candidate_log_density": log_density,
@@ -95,7 +98,7 @@ class AdaptiveWalk(Proposal):
     def watch(self, point: Point) -> dict[str, Node]:
         return {
             "position": self.block.position(point),
-            "log_density": self._log_density(point),
+            "log_density": self.log_density(point),
             "log_scale": point[self.log_scale],
             **{name: point[memory] for name, memory in self.last_move.items()},
         }
@@ -105,8 +108,7 @@ class AdaptiveWalk(Proposal):
         tuner[self.factor] = np.diag(scales)
         if noise:
             tuner[self.probe_share], tuner[self.ceiling] = _PROBES, max(math.erfc(noise / 2), 0.1)
-        history = History(tuner, self.block.size)
-        history.margin += min(noise, 3.0)
+        history = History(tuner, self.block.size, noise)
         while tuner.remaining != 0:
             length = history.next_length()
             tuner[self.gain] = min(0.6, 3 / math.sqrt(length))
@@ -115,7 +117,7 @@ class AdaptiveWalk(Proposal):
                 probes = history.recent["probability"][history.recent["kind"] == PROBE]
                 rate = (probes.sum() + 2 * tuner[self.ceiling]) / (probes.size + 2)
                 tuner[self.ceiling] = max(rate, 0.01)
-            sizes = self._refit_walk(tuner, history, noisy=noise > 0)
+            sizes = self._refit_walk(tuner, history)
             finished = tuner.remaining is None and self._has_enough(tuner, history, sizes)
             self.refit(tuner, history, float(np.mean(sizes)), finished or tuner.remaining == 0)
             if finished:
@@ -140,7 +142,7 @@ class AdaptiveWalk(Proposal):
         waiting = not history.leaders.all() and history.iterations < most / 2
         return bool(slowest >= needed and not waiting) or history.iterations > most
 
-    def _refit_walk(self, tuner: Tuner, history: History, noisy: bool) -> Array:
+    def _refit_walk(self, tuner: Tuner, history: History) -> Array:
         """Blend the step's covariance with the draws'. Return their effective sizes."""
         size, factor = self.block.size, tuner[self.factor]
         log_scales = settled(history, "log_scale")
@@ -162,7 +164,7 @@ class AdaptiveWalk(Proposal):
         tuner[self.factor] = factor @ change
         # Keep the step as long as it was, measured by the new covariance.
         log_scales += 0.5 * np.log(np.square(np.linalg.inv(change)).sum() / size)
-        lowest = math.log(0.15 * self.best_scale) if noisy else -np.inf
+        lowest = math.log(0.15 * self.best_scale) if history.noisy else -np.inf
         tuner[self.log_scale] = np.clip(log_scales, lowest, math.log(2 * self.best_scale))
         return sizes
 

@@ -8,7 +8,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import Node, Noise
 from ppmh.model.point import Point
-from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, settled
+from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
 from ppmh.proposals.base import Block, Candidate, Tuner
 from ppmh.proposals.history import History
 
@@ -30,16 +30,14 @@ class DifferentialEvolution(AdaptiveWalk):
         self.walk_share = block.setting(1.0)
         self.log_gamma = block.setting(math.log(self.best_scale / math.sqrt(2)), per_chain=True)
 
-    def leap(self, position: Node, walked: Node, noise: Noise) -> tuple[Node, Node, Node]:
+    def leap(self, point: Point, walked: Node, walking: Node, noise: Noise) -> Leap:
+        position = self.block.position(point)
         first, second = noise.integers(0, self.archive.shape[0], 2)
-        kind = m.where(noise.random() < _WHOLE_SHARE, WHOLE, SCALED)
-        gamma = m.where(kind == WHOLE, 1.0, m.exp(self.log_gamma))
+        walking |= noise.random() < self.walk_share
+        kind = m.where(walking, WALK, m.where(noise.random() < _WHOLE_SHARE, WHOLE, SCALED))
+        gamma = m.where(kind == WHOLE, 1.0, m.exp(point[self.log_gamma]))
         step = gamma * (self.archive[first] - self.archive[second]) + _BLUR * (walked - position)
-        return (
-            position + step,
-            m.as_node(0.0),
-            m.where(noise.random() < self.walk_share, WALK, kind),
-        )
+        return m.where(walking, walked, position + step), m.as_node(0.0), {"kind": kind}
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         log_gamma = self.log_gamma + self.nudge(candidate, probability, SCALED)

@@ -1,5 +1,6 @@
 """The default without gradients: moves on a fitted distribution, mixed as they prove useful."""
 
+import copy
 import math
 from collections.abc import Mapping
 
@@ -8,13 +9,15 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise
 from ppmh.model.point import Point
-from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, settled
-from ppmh.proposals.base import Block, Candidate, Tuner
-from ppmh.proposals.fitting import Approximation
+from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
+from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.proposals.fitting import Approximation, Description, describe, kept, still_holds
 from ppmh.proposals.history import History
 
 TURN, AFRESH = 2, 3
 _KINDS = (WALK, TURN, AFRESH)
+_RESCUE = 0.8  # the most of the other moves that the walk takes over
+_GOOD_ENOUGH = 0.22  # where fewer independent draws are refused, a better fit has little to add
 _WIDEST = math.log(math.pi / 2)
 
 
@@ -25,19 +28,42 @@ class Fitted(AdaptiveWalk):
     """
 
     kinds: tuple[int, ...] = _KINDS
+    description: Description | None
+    fresh_rates: list[float]  # of each window so far
 
     def setup(self, block: Block) -> None:
         super().setup(block)
         self.approximation = Approximation(block)
-        self.shares = block.setting(np.array([1.0, 0.0, 0.0]))
+        self.walk_share = block.setting(1.0)
+        self.fresh_share = block.setting(0.0)  # of the other moves
+        self.too_light = block.setting(np.inf)  # a log of target over fit at which leaps fail
         self.log_angle = block.setting(math.log(min(1.0, self.best_scale)), per_chain=True)
 
-    def leap(self, position: Node, walked: Node, noise: Noise) -> tuple[Node, Node, Node]:
-        chance = noise.random()
-        kind = m.where(chance < self.shares[0], WALK, TURN)
-        kind = m.where(chance > 1 - self.shares[2], AFRESH, kind)
-        angle = m.minimum(m.exp(self.log_angle) * noise.uniform(0.4, 1.3), math.pi / 2)
-        return *self.approximation.move(position, angle, kind == AFRESH, noise), kind
+    def _walk_share(self, point: Point, log_q: Node) -> Node:
+        """Where the fit has too little mass its moves are refused, so the walk takes over."""
+        excess = m.sigmoid(2 * (self.log_density(point) - log_q - self.too_light))
+        return self.walk_share + (1 - self.walk_share) * _RESCUE * m.where(excess < 1, excess, 1.0)
+
+    def leap(self, point: Point, walked: Node, walking: Node, noise: Noise) -> Leap:
+        fit = self.approximation
+        log_q_current, *place = fit.weigh(self.block.position(point), noise)
+        walk_share = self._walk_share(point, log_q_current)
+        afresh = noise.random() < self.fresh_share
+        kind = m.where(walking | (noise.random() < walk_share), WALK, m.where(afresh, AFRESH, TURN))
+        angle = m.minimum(m.exp(point[self.log_angle]) * noise.uniform(0.3, 1.3), math.pi / 2)
+        new = m.where(kind == WALK, walked, fit.move(*place, angle, afresh, noise))
+        (log_q_new,) = fit.weigh(new)
+        notes = {"kind": kind, "chosen": ~walking, "walk_share": walk_share, "log_q": log_q_new}
+        return new, m.where(kind == WALK, 0.0, log_q_current - log_q_new), notes
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        """The chance of choosing this kind of move differs between its two ends."""
+        candidate = super().propose(point, noise, turn)
+        notes = candidate.notes
+        forward, reverse = notes["walk_share"], self._walk_share(candidate.point, notes["log_q"])
+        ratio = m.where(notes["kind"] == WALK, reverse / forward, (1 - reverse) / (1 - forward))
+        candidate.log_hastings += m.where(notes["chosen"], m.log(ratio), 0.0)
+        return candidate
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         log_angle = self.log_angle + self.nudge(candidate, probability, TURN)
@@ -47,32 +73,50 @@ class Fitted(AdaptiveWalk):
     def watch(self, point: Point) -> dict[str, Node]:
         return super().watch(point) | {"log_angle": point[self.log_angle]}
 
+    def warm_up(self, tuner: Tuner) -> WarmUp:
+        run = copy.copy(
+            self
+        )  # a compiled proposal serves many runs, and none may see another's fit
+        run.description, run.fresh_rates = None, []
+        return super(Fitted, run).warm_up(tuner)
+
     def _fresh_acceptance(self, tuner: Tuner, history: History) -> float:
         """Return the rate for independent draws, as a share of what noise allows."""
         chances = history.latest["probability"][history.latest["kind"] == AFRESH]
         return min(1.0, chances.sum() / (chances.size + 3) / tuner[self.ceiling])
 
     def draws_needed(self, tuner: Tuner, history: History) -> float:
-        size = self.block.size
-        if self._fresh_acceptance(tuner, history) > 0.72:  # a better fit has little to add
-            return 40 + 4 * size
-        return 100 + 80 * size
+        size, rate = self.block.size, self._fresh_acceptance(tuner, history)
+        if rate > 1 - _GOOD_ENOUGH and self.description and self.description.is_final:
+            return 30 + 4 * size
+        stalled = len(self.fresh_rates) > 1 and 0.2 < rate < 1.1 * min(self.fresh_rates[-2:])
+        if history.noisy or rate > 1 - _GOOD_ENOUGH:
+            return 60 + 40 * size
+        return 300 + 25 * size if stalled and size > 2 else 150 + 80 * size
 
     def refit(self, tuner: Tuner, history: History, effective: float, last: bool) -> None:
         walk = tuner[self.factor]
         if np.abs(walk).max() > 1e100:
             return
-        self.approximation.fit(tuner, history, walk, effective, last)
+        missed = 1 - self._fresh_acceptance(tuner, history)
+        self.fresh_rates.append(1 - missed)
+        earlier = self.description
+        if earlier and missed < _GOOD_ENOUGH and still_holds(earlier, history):
+            self.description = kept(earlier, history, walk)
+        else:
+            self.description = describe(history, walk, effective, earlier, last)
+        self.approximation.install(tuner, self.description, history)
+        if not history.noisy:  # or else the excess is luck, which no move cures
+            excess = self.description.log_excess(history)
+            tuner[self.too_light] = max(np.quantile(excess, 0.9), np.median(excess) + 1.0) + 0.7
         tuner[self.log_angle] = settled(history, "log_angle")
         allowed = np.isin(_KINDS, self.kinds)
-        merits = allowed * np.square(self._progress(history, walk))
-        missed = 1 - self._fresh_acceptance(tuner, history)
-        least = (
-            [0.03 + 0.15 * missed**2, 0.15 * missed, 0.03] if last else [0.3 * missed, 0.2, 0.15]
-        )
+        merits = allowed * self._progress(history, walk) ** 3
+        least = [0.02 + 0.1 * missed**2, 0.15 * missed, 0.03] if last else [0.3 * missed, 0.2, 0.15]
         floors = allowed * np.maximum(least, 0.03)
         merits = merits / merits.sum() if merits.sum() > 0 else allowed / allowed.sum()
-        tuner[self.shares] = floors + (1 - floors.sum()) * merits
+        walks, turns, fresh = floors + (1 - floors.sum()) * merits
+        tuner[self.walk_share], tuner[self.fresh_share] = walks, fresh / (turns + fresh)
 
     def _progress(self, history: History, walk: Array) -> Array:
         """Return how far each kind of move took the chains, as a mean squared jump."""

@@ -14,12 +14,13 @@ _MOST_ROWS = 8000  # of one window, beside those that the dimension needs
 class History:
     """Holds the recent windows, and sets the length of the next."""
 
-    def __init__(self, tuner: Tuner, size: int) -> None:
-        self.tuner, self.size = tuner, size
+    def __init__(self, tuner: Tuner, size: int, noise: float) -> None:
+        self.tuner, self.size, self.noisy = tuner, size, noise > 0
         self.length = max(12.0, 3 * size, (40 + 12 * size) / tuner.chains)
         if tuner.remaining is not None:
             self.length = max(min(self.length, tuner.remaining / 8), 12.0)
-        self.margin = 2 * math.sqrt(size / 2) + 2  # how far a settled log-density wanders
+        # How far a settled chain's log-density wanders.
+        self.margin = 2 * math.sqrt(size / 2) + 2 + min(noise, 3.0)
         self.iterations = self.calm = 0  # all, and those since the log-density last rose
         self.recent: Window = {}
         self.latest: Window = {}
@@ -49,15 +50,15 @@ class History:
             for name, new in window.items()
         }
 
-    def draws(self, most: int) -> Array:
-        """Return the leading chains' positions as (chain, draw, element), thinned evenly."""
-        positions = self.recent["position"]
+    def draws(self, most: int, name: str = "position") -> Array:
+        """Return a record of the leading chains as (chain, draw, ...), thinned evenly."""
+        positions = self.recent[name]
         every = math.ceil(self.leaders.sum() * positions.shape[1] / most)
         return positions[self.leaders, ::-every][:, ::-1]
 
     def effective_sizes(self, whitening: Array) -> Array:
         """Return how many independent draws the leaders have made, along each whitened axis."""
-        draws = self.draws(max(4000, 100 * self.size))
+        draws = self.draws(max(4000, 200 * self.size))
         chains, length, _ = draws.shape
         batches = max(3, 16 // chains)
         if length < 2 * batches:
@@ -70,4 +71,4 @@ class History:
         means = centred[:, : each * batches].reshape(chains, batches, each, -1).mean(axis=2)
         by_batches = each * np.square(means).sum(axis=(0, 1)) / (chains * (batches - 1))
         times = np.maximum(4 * variance / travel - 1, by_batches / variance)
-        return np.nan_to_num(chains * length / np.maximum(times, 1.0), nan=1.0)
+        return np.fmax(chains * length / np.maximum(times, 1.0), 1.0)

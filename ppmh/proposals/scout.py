@@ -45,6 +45,13 @@ class Scout:
             self.axis: m.where(self.axis + 1 < self.block.size, self.axis + 1, 0),
         }
 
+    def _listen(self, tuner: Tuner, strides: Array) -> Generator[int, Window, tuple[float, Window]]:
+        """Take steps of almost no length, and return the noise that they show."""
+        tuner[self.active], tuner[self.learning] = True, False
+        tuner[self.strides] = 1e-9 * strides
+        window = yield 3 if tuner.chains > 2 else 5
+        return _noise_level(window["change"]), window
+
     def run(self, tuner: Tuner) -> Generator[int, Window, tuple[Array, float]]:
         """Return each axis's scale, and the sd of the log-density's noise."""
         size = self.block.size
@@ -53,13 +60,11 @@ class Scout:
         strides *= tuner.rng.choice([-1.0, 1.0], strides.shape)
         sweeps = _MOST_SWEEPS
         if tuner.remaining is not None:
-            sweeps = min(sweeps, tuner.remaining // (3 * size + 3))
+            sweeps = min(sweeps, tuner.remaining // (3 * size + 10))
         if not sweeps:
             return np.abs(strides).mean(axis=0), 0.0
 
-        tuner[self.active], tuner[self.strides] = True, 1e-10 * strides
-        window = yield 3 if tuner.chains > 2 else 5
-        noise = _noise_level(window["change"])
+        noise, window = yield from self._listen(tuner, strides)
         tuner[self.learning], tuner[self.strides] = True, strides
         tuner[self.tolerance] = tolerance = 2 + 3 * noise
         grew, shrank = np.zeros((2, size), bool)
@@ -74,6 +79,8 @@ class Scout:
             climbing = (level - before).max() > size + 2 * tolerance
             if number >= 3 and not climbing and (grew & shrank).all() and steady.mean() > 0.8:
                 break
+        if noise:  # it may be less here, or the start may just have been on a bound
+            noise, _ = yield from self._listen(tuner, strides)
         tuner[self.active] = tuner[self.learning] = False
         return np.exp(np.median(np.log(np.abs(strides)), axis=0)) / math.sqrt(2 * tolerance), noise
 

@@ -6,10 +6,10 @@ from dataclasses import fields
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import INT, Array, Node, Noise, loop
+from ppmh.graph import INT, Node, Noise, loop
 from ppmh.graph.noise import small_sine
 from ppmh.proposals.base import Block, Tuner
-from ppmh.proposals.fitting.choice import MOST_PARTS, Description, describe
+from ppmh.proposals.fitting.choice import MOST_PARTS, Description
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import log_student, most_freedom
 from ppmh.proposals.history import History
@@ -22,12 +22,12 @@ class Approximation:
 
     def __init__(self, block: Block) -> None:
         self.size = size = block.size
-        self.description: Description | None = None
         self.count = block.setting(0)
         self.centre, self.scale = block.setting(np.zeros(size)), block.setting(np.ones(size))
         self.reach = block.setting(np.zeros(size))
         plain = Straightening.identity(size)
         self.map = Straightening(*(block.setting(getattr(plain, x.name)) for x in fields(plain)))
+        self.unturn = block.setting(np.eye(size))
         self.centres = block.setting(np.zeros((MOST_PARTS, size)))
         self.factors = block.setting(np.zeros((MOST_PARTS, size, size)))
         self.whitenings = block.setting(np.zeros((MOST_PARTS, size, size)))
@@ -36,7 +36,7 @@ class Approximation:
         self.cumulative = block.setting(np.ones(MOST_PARTS))
         self.straightened = block.setting(np.zeros(MOST_PARTS, bool))
 
-    def _weigh(self, position: Node, noise: Noise | None = None) -> list[Node]:
+    def weigh(self, position: Node, noise: Noise | None = None) -> list[Node]:
         """Return the log-density, then a component drawn by its share and the place in it."""
         y = (position - self.centre) / self.scale
         straight, log_jacobian = self.map.forward(y, m)
@@ -66,14 +66,13 @@ class Approximation:
             total += m.where(with_size, m.square(noise.standard_normal()), 0.0)
         return total
 
-    def move(self, position: Node, angle: Node, afresh: Node, noise: Noise) -> tuple[Node, Node]:
-        """Return a candidate and its Hastings term: an independent draw if `afresh`, or a turn.
+    def move(self, own: Node, white: Node, angle: Node, afresh: Node, noise: Noise) -> Node:
+        """Return an independent draw if `afresh`, or else a turn from the place that `weigh` gave.
 
         A Student-t is a normal of random width. A turn draws the component and the width given
         the position, then rotates towards a new draw from that normal. So both moves are
-        reversible under this distribution q, and the term is log q(position) - log q(candidate).
+        reversible under this distribution q: their term is log q(position) - log q(candidate).
         """
-        log_q_current, own, white = self._weigh(position, noise)
         any_part = m.sum(m.cast(noise.random() > self.cumulative, INT))
         part = m.where(afresh, any_part, own)
         freedom = self.freedoms[part]
@@ -86,14 +85,10 @@ class Approximation:
             return [m.where(k == part, self.centres[k] + self.factors[k] @ white, state[0])]
 
         (drawn,) = loop(self.count, [np.zeros(self.size)], colour)
-        y = m.where(self.straightened[part], self.map.backward(drawn), drawn)
-        candidate = self.centre + self.scale * y
-        return candidate, log_q_current - self._weigh(candidate)[0]
+        y = m.where(self.straightened[part], self.map.backward(drawn, self.unturn), drawn)
+        return self.centre + self.scale * y
 
-    def fit(
-        self, tuner: Tuner, history: History, walk: Array, effective: float, last: bool
-    ) -> None:
-        self.description = found = describe(history, walk, effective, self.description, last)
+    def install(self, tuner: Tuner, found: Description, history: History) -> None:
         parts = found.parts
         tuner[self.count], tuner[self.centre] = len(parts), found.centre
         tuner[self.scale] = found.scale
@@ -101,6 +96,7 @@ class Approximation:
         tuner[self.reach] = _REACH * np.maximum(furthest, 2.0)
         for field in fields(found.map):
             tuner[getattr(self.map, field.name)] = getattr(found.map, field.name)
+        tuner[self.unturn] = np.linalg.inv(found.map.turn)
         padded = parts + parts[-1:] * (MOST_PARTS - len(parts))
         tuner[self.centres] = np.array([part.centre for part in padded])
         tuner[self.factors] = np.array([part.factor for part in padded])

@@ -1,19 +1,21 @@
 """Chooses the map and the components that best describe the chains' history."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ppmh.graph import Array
-from ppmh.proposals.fitting import quadratic, straightening, students
+from ppmh.proposals.fitting import straightening, students
+from ppmh.proposals.fitting.regression import Regression, Survey, coefficients
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import Fit, Student
 from ppmh.proposals.history import History
 
 MOST_STRAYS = 3
-MOST_PARTS = students.MOST_FITTED + MOST_STRAYS + 2
+MOST_PARTS = students.MOST_FITTED + MOST_STRAYS + 3
 _DEFENCE = 0.04  # the weight of a wide component that no map distorts
+_PATCH = 0.12  # that of a component where the others fall short
 _STRAY = 0.05
 
 
@@ -24,8 +26,36 @@ class Description:
     centre: Array
     scale: Array
     map: Straightening
-    parts: list[Student]
+    main: list[Student]
     fitted: list[Student]  # those that came from EM, which the next fit starts from
+    guards: list[Student] = field(default_factory=list)
+    is_exact: bool = False  # whether its normal matched the log-density at every candidate
+
+    @property
+    def is_final(self) -> bool:
+        """An exact fit needs no more draws, unless it has links, which hold only near them."""
+        return self.is_exact and not self.map.depth
+
+    @property
+    def parts(self) -> list[Student]:
+        parts = self.main + self.guards
+        total = sum(part.weight for part in parts)
+        return [replace(part, weight=part.weight / total) for part in parts]
+
+    def standardised(self, positions: Array) -> Array:
+        return (positions.reshape(-1, len(self.centre)) - self.centre) / self.scale
+
+    def log_excess(self, history: History, rows: int = 1000) -> Array:
+        """Return the log of the target's density over this one's, at recent draws."""
+        draws = self.standardised(history.draws(rows))
+        straight, log_jacobians = self.map.forward(draws)
+        terms = [
+            part.log_weighted(straight) + log_jacobians
+            if part.straightened
+            else part.log_weighted(draws)
+            for part in self.parts
+        ]
+        return history.draws(rows, "log_density").ravel() - students.shares_of(np.array(terms))[1]
 
 
 @dataclass
@@ -38,7 +68,7 @@ class _Option:
 
     def log_densities(self, effective: float) -> Array:
         """Return the draws' log-densities, less what fitting to those same draws has gained."""
-        optimism = (self.fit.parameters + 2 * self.map_parameters) / effective
+        optimism = (1.3 * self.fit.parameters + 2 * self.map_parameters) / effective
         return self.fit.log_densities + self.log_jacobians - optimism
 
     def score(self, effective: float) -> float:
@@ -52,66 +82,117 @@ def describe(
 ) -> Description:
     """Fit the history. `walk` factors the random walk's covariance, which needs fewer draws."""
     size = history.size
-    chains = history.draws(int(min(max(1500, 60 * size), 200 + 4 * effective)))
+    rows = int(min(2000 + 100 * size, 200 + 3 * effective))
+    chains = history.draws(rows)
     positions = chains.reshape(-1, size)
     centre = positions.mean(axis=0)
     scale = np.maximum(positions.std(axis=0), 0.1 * np.sqrt(np.square(walk).sum(axis=1)))
     draws = (positions - centre) / scale
-    rough = Student(np.zeros(size), walk / scale[:, None], 4, straightened=False)
+    effective /= 1 + effective / len(draws)  # what thinning leaves
+    moved = draws.std(axis=0).all()
+    enough = moved and effective > 3 * size + 8
 
-    if effective < 3 * size + 8 or not draws.std(axis=0).all():
-        best = _rough_option(rough, draws)
-        fitted: list[Student] = []
+    survey = Survey(history, centre, scale)
+    if enough:
+        maps = straightening.candidates(draws, -centre / scale, effective)
+        singles = [_single(*each, draws) for each in maps]
+        labels = _labels(earlier, positions) if earlier and len(earlier.fitted) > 1 else None
+        best = _best_option(singles, draws, effective, labels, len(chains))
     else:
-        rough = students.from_draws(draws, np.ones(len(draws)), len(draws), 4)
-        labels = None
-        if earlier is not None and len(earlier.fitted) > 1:
-            labels = _labels(earlier, positions)
-        best = _best_option(draws, -centre / scale, effective, labels, len(chains))
-        fitted = best.fit.parts
+        best = _rough_option(Straightening.identity(size), walk / scale[:, None], draws)
+    regression = survey.regress(best.map) if len(best.fit.parts) == 1 else None
 
-    share, peak = 0.0, None
-    if size <= quadratic.LARGEST_SIZE and len(fitted) < 2:
-        peak = _regressed(history, best.map, centre, scale)
-    if peak is not None:
-        own = peak.log_density(peak.distances(best.straight)) + best.log_jacobians
+    # Long before the draws show skew, the log-density shows whether logarithms suit it.
+    early = regression and moved and effective < coefficients(size)
+    if early and (logs := straightening.logarithms(draws, -centre / scale)):
+        logged = survey.regress(logs)
+        if logged and regression and logged.error < 0.7 * regression.error:
+            correlations = walk / np.linalg.norm(walk, axis=1, keepdims=True)
+            best = _single(logs, 0, draws) if enough else _rough_option(logs, correlations, draws)
+            regression = logged
+    if regression and (polished := survey.polished(regression)) is not regression:
+        other = _single(polished.map, best.map_parameters, draws)
+        allowance = 2 * best.map_parameters / effective + 0.02  # for the draws' mild objection
+        if other.score(effective) > best.score(effective) - allowance:
+            best, regression = other, polished
+    found = Description(centre, scale, best.map, [], best.fit.parts)
+
+    share = 0.0
+    if regression:
+        own = regression.peak.log_weighted(best.straight) + best.log_jacobians
         share = _best_share(own, best.log_densities(effective))
         # Chains that have not yet spread cannot vouch for it, so it is given a trial.
-        if not last and effective < 2 * quadratic.coefficients(size) + 20:
-            share = min(max(share, 0.3), 0.9)
-    parts = [replace(peak, weight=share)] if peak is not None and share > 0.05 else []
-    for part in best.fit.parts if share < 0.95 else []:
+        on_trial = not last and effective < 2 * coefficients(size) + 20
+        found.is_exact = survey.is_exact(regression) and (on_trial or share > 0.3)
+        share = 1.0 if found.is_exact else min(max(share, 0.3), 0.9) if on_trial else share
+        found.main += [replace(regression.peak, weight=share)] if share > 0.05 else []
+    for part in found.fitted if share < 0.95 else []:
         doubt = math.sqrt(1 + min(1.0, (size + 4) / (effective * part.weight)) / math.sqrt(size))
-        parts.append(replace(part, weight=part.weight * (1 - share), factor=part.factor * doubt))
-    parts.append(replace(rough, weight=_DEFENCE, factor=1.2 * rough.factor, straightened=False))
-    parts += _strays(history, centre, scale, walk)
-    total = sum(part.weight for part in parts)
-    parts = [replace(part, weight=part.weight / total) for part in parts]
-    return Description(centre, scale, best.map, parts, fitted)
+        found.main.append(
+            replace(part, weight=part.weight * (1 - share), factor=part.factor * doubt)
+        )
+    found = kept(found, history, walk)
+    if enough and not (history.noisy or found.is_exact):
+        found.main += _patch(best.straight, found.log_excess(history, rows), effective)
+    return found
 
 
-def _rough_option(rough: Student, draws: Array) -> _Option:
-    part = Student(rough.centre, rough.factor, 10)
-    fit = Fit([part], np.ones((1, len(draws))), part.log_density(part.distances(draws)))
-    return _Option(Straightening.identity(draws.shape[1]), draws, np.zeros(len(draws)), 0, fit)
+def still_holds(found: Description, history: History) -> bool:
+    """Return whether an exact fit also matches the log-density where chains have gone since."""
+    if found.is_final or not found.is_exact:
+        return found.is_exact
+    survey = Survey(history, found.centre, found.scale)
+    regression = survey.regress(found.map)
+    return regression is not None and survey.is_exact(regression)
+
+
+def kept(found: Description, history: History, walk: Array) -> Description:
+    """Return the same fit, with guards that suit the chains as they are now."""
+    centre = found.standardised(history.draws(500)).mean(axis=0)
+    factor = walk / found.scale[:, None]
+    weight = _DEFENCE if found.is_exact else 2 * _DEFENCE
+    defence = Student(centre, 1.1 * factor, 4, weight, straightened=False)
+    return replace(found, guards=[defence, *_strays(history, found, factor)])
+
+
+def _patch(straight: Array, log_excess: Array, effective: float) -> list[Student]:
+    """Return a component on the draws where the target most exceeds the fit, and chains stick."""
+    size = straight.shape[1]
+    middle, top = np.quantile(log_excess, [0.5, 0.995])
+    if not 0.5 < top - middle < np.inf:
+        return []
+    for power in (2.0, 1.4, 1.0, 0.7, 0.5):
+        weights = np.exp(power * np.minimum(log_excess - top, 0.0))
+        if weights.sum() ** 2 / np.square(weights).sum() * effective / len(weights) > 3 * size + 5:
+            part = students.from_draws(straight, weights, weights.sum(), 6)
+            return [replace(part, weight=_PATCH)]
+    return []
+
+
+def _rough_option(map_: Straightening, factor: Array, draws: Array) -> _Option:
+    part = Student(np.zeros(len(factor)), factor, 10)
+    straight, log_jacobians = map_.forward(draws)
+    fit = Fit([part], np.ones((1, len(draws))), part.log_weighted(straight))
+    return _Option(map_, straight, log_jacobians, 0, fit)
+
+
+def _single(map_: Straightening, parameters: int, draws: Array) -> _Option:
+    straight, log_jacobians = map_.forward(draws)
+    fit = students.fit(straight, np.ones((1, len(draws))), 2)
+    return _Option(map_, straight, log_jacobians, parameters, fit)
 
 
 def _labels(earlier: Description, positions: Array) -> Array:
-    straight = earlier.map.forward((positions - earlier.centre) / earlier.scale)[0]
-    rows = [math.log(x.weight) + x.log_density(x.distances(straight)) for x in earlier.fitted]
+    straight = earlier.map.forward(earlier.standardised(positions))[0]
+    rows = [part.log_weighted(straight) for part in earlier.fitted]
     return students.shares_of(np.array(rows))[0]
 
 
 def _best_option(
-    draws: Array, zero: Array, effective: float, labels: Array | None, chains: int
+    singles: list[_Option], draws: Array, effective: float, labels: Array | None, chains: int
 ) -> _Option:
     def score(option: _Option) -> float:
         return option.score(effective)
-
-    def option_for(map_: Straightening, count: int) -> _Option:
-        straight, log_jacobians = map_.forward(draws)
-        fit = students.fit(straight, np.ones((1, len(draws))), 2)
-        return _Option(map_, straight, log_jacobians, count, fit)
 
     def with_more_parts(option: _Option) -> _Option:
         best = option
@@ -126,39 +207,20 @@ def _best_option(
         return best
 
     size = draws.shape[1]
-    maps = straightening.candidates(draws, zero, effective)
-    best = max((option_for(*each) for each in maps), key=score)
-    if effective < quadratic.coefficients(size) and labels is None and not _apart(draws, chains):
+    best = max(singles, key=score)
+    if effective < coefficients(size) and labels is None and not _apart(draws, chains):
         return best
     best = with_more_parts(best)
     if len(best.fit.parts) > 1:  # a map that was fitted across several modes distorts each
-        best = max(best, with_more_parts(option_for(Straightening.identity(size), 0)), key=score)
+        best = max(
+            best, with_more_parts(_single(Straightening.identity(size), 0, draws)), key=score
+        )
     return best
 
 
 def _apart(draws: Array, chains: int) -> bool:
     """Return whether chains lie further from each other than they wander."""
     return bool(draws.reshape(chains, -1, draws.shape[1]).var(axis=1).mean(axis=0).min() < 0.2)
-
-
-def _regressed(
-    history: History, map_: Straightening, centre: Array, scale: Array
-) -> Student | None:
-    size, recent = history.size, history.recent
-    wanted = quadratic.coefficients(size) * (6 if size < 16 else 2) + 200
-    rows = math.ceil(1.2 * wanted / history.leaders.sum())
-    heights = recent["candidate_log_density"][history.leaders, -rows:]
-    fresh = np.diff(heights, axis=1, prepend=np.nan) != 0
-    usable = np.isfinite(heights) & fresh
-    if usable.sum() < 1.1 * quadratic.coefficients(size) + 4:
-        return None
-    points = recent["candidate"][history.leaders, -rows:][usable]
-    straight, log_jacobians = map_.forward((points - centre) / scale)
-    levels = recent["log_density"][history.leaders, -rows:]
-    depths = np.maximum(levels.mean() - heights[usable], 0) / (history.margin + 2 * levels.std())
-    walls = float(np.isneginf(heights).mean())
-    weights = 1 / (1 + np.square(depths)) ** 2
-    return quadratic.regressed(straight, heights[usable] - log_jacobians, weights, walls)
 
 
 def _best_share(first: Array, second: Array) -> float:
@@ -168,7 +230,7 @@ def _best_share(first: Array, second: Array) -> float:
     return float(grid[np.log(grid * own + (1 - grid) * (1 - own)).sum(axis=1).argmax(), 0])
 
 
-def _strays(history: History, centre: Array, scale: Array, walk: Array) -> list[Student]:
+def _strays(history: History, found: Description, walk: Array) -> list[Student]:
     """Return a component around each lagging chain.
 
     With it the accept rule can move that chain to the others, and them to it, as often as the
@@ -176,12 +238,11 @@ def _strays(history: History, centre: Array, scale: Array, walk: Array) -> list[
     """
     size, parts = history.size, []
     for chain in np.flatnonzero(~history.leaders)[:MOST_STRAYS]:
-        draws = (history.recent["position"][chain] - centre) / scale
+        draws = found.standardised(history.recent["position"][chain])
         draws = draws[len(draws) // 2 :]
-        step = walk / scale[:, None] * math.exp(history.latest["log_scale"][chain, -1])
+        step = walk * math.exp(history.latest["log_scale"][chain, -1])
         centred = draws - draws.mean(axis=0)
         rows = np.vstack([centred / math.sqrt(len(draws)), 0.3 * math.sqrt(size) * step.T])
-        triangle = np.linalg.qr(rows, mode="r").T
-        factor = triangle * np.sign(np.diag(triangle))
+        factor = students.factor_of(rows)
         parts.append(Student(draws.mean(axis=0), factor, 6, _STRAY, straightened=False))
     return parts

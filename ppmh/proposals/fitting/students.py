@@ -51,6 +51,15 @@ class Student:
     def log_density(self, distances: Array) -> Array:
         return self.log_constant + log_student(distances, self.freedom, len(self.centre))
 
+    def log_weighted(self, draws: Array) -> Array:
+        return math.log(self.weight) + self.log_density(self.distances(draws))
+
+
+def factor_of(rows: Array) -> Array:
+    """Return the Cholesky factor of `rows.T @ rows`, however ill-conditioned that is."""
+    triangle = np.linalg.qr(rows, mode="r").T
+    return triangle * np.sign(np.diag(triangle))
+
 
 def from_draws(draws: Array, weights: Array, total: float, freedom: int) -> Student:
     """Return the Student-t with the weighted mean, and the weighted squares over `total`."""

@@ -1,0 +1,187 @@
+"""The default without gradients: right on awkward targets, and sparing with calls."""
+
+import arviz as az
+import numpy as np
+import pytest
+from monte_carlo import assert_mean, assert_moments, assert_quantiles
+from scipy import stats
+
+import ppmh as pm
+from ppmh.proposals import AdaptiveWalk, DifferentialEvolution, Fitted
+
+QUIET = {"cores": 1, "random_seed": 1, "progressbar": False, "compute_convergence_checks": False}
+SCALES = np.logspace(-6, 6, 5)
+ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+
+
+def sample(logp, start, draws, **options):
+    """Return the draws, and every point at which `logp` was called."""
+    calls = []
+    result = pm.mh_sample(lambda x: calls.append(x) or logp(x), start, draws, **QUIET | options)
+    return result.posterior["x"].values, calls
+
+
+def unbent(x):
+    x = x @ ROTATION
+    return np.stack([x[..., 0] / 5, x[..., 1] - 0.1 * x[..., 0] ** 2, x[..., 2]], axis=-1)
+
+
+def unfunnelled(x):
+    return np.concatenate([x[..., :1] / 1.5, x[..., 1:] * np.exp(-x[..., :1] / 2)], axis=-1)
+
+
+def normal(z):
+    return -0.5 * z @ z
+
+
+# The log-density, a start, a function of the draws, and the law of each of its elements.
+TARGETS = {
+    "scales": (lambda x: normal(x / SCALES - 3), np.ones(5), lambda x: x / SCALES - 3, stats.norm),
+    "bent": (lambda x: normal(unbent(x)), np.ones(3), unbent, stats.norm),
+    "funnel": (lambda x: normal(unfunnelled(x)) - 1.5 * x[0], np.ones(4), unfunnelled, stats.norm),
+    "cube": (lambda x: 0.0 if (np.abs(x - 0.5) < 0.5).all() else -np.inf, [0.2] * 3, np.array, stats.uniform),
+    "on a bound": (lambda x: -x.sum() if (x >= 0).all() else -np.inf, [0.0] * 2, np.array, stats.expon),
+    "heavy": (lambda x: -np.log1p(x * x).sum(), [9.0, 9.0], np.array, stats.cauchy),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_awkward_targets_take_few_calls_per_effective_draw(name):
+    logp, start, standardise, law = TARGETS[name]
+    draws, calls = sample(logp, start, 4000)
+    assert_quantiles(standardise(draws), law.ppf)
+    # A well-tuned random walk needs over 10 calls on each of these.
+    assert len(calls) < 8 * min(az.ess(draws[..., i]) for i in range(len(start)))
+
+
+def test_an_ill_conditioned_normal_is_learned_from_its_log_density():
+    rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(20, 20)))[0]
+    whitening = rotation * np.logspace(-2, 2, 20)
+    draws, calls = sample(lambda x: normal(x @ whitening), np.ones(20), 1000)
+    assert_moments(draws @ whitening, 0, 1)
+    assert len(calls) < 12_000
+
+
+def test_a_poor_fit_costs_only_time():
+    class Misled(Fitted):
+        """Narrow and off centre, so that the walk often takes over."""
+
+        def warm_up(self, tuner):
+            yield from super().warm_up(tuner)
+            fit = self.approximation
+            tuner[fit.centre], tuner[fit.scale] = tuner[fit.centre] + 0.5, 0.6 * tuner[fit.scale]
+            tuner[self.too_light] = tuner[self.too_light] - 1.5
+
+    assert_quantiles(sample(normal, [1.0, 1.0], 15_000, proposal=Misled())[0], stats.norm.ppf)
+
+
+def test_warm_up_is_short_in_one_dimension():
+    assert len(sample(lambda x: -0.5 * (x - 30) ** 2, 0.0, 1)[1]) < 600
+
+
+def test_one_chain_is_enough():
+    draws, _ = sample(lambda x: normal(unbent(x)), np.ones(3), 6000, chains=1)
+    assert_quantiles(unbent(draws), stats.norm.ppf)
+
+
+@pytest.mark.parametrize("tune", [0, 1, 7, 16, 40, 500])
+def test_any_length_of_warm_up_is_kept_to_and_leaves_a_valid_kernel(tune):
+    draws, calls = sample(normal, [0.5, 0.5], 3000, tune=tune)
+    assert len(calls) <= 4 * (1 + tune + 3000)
+    assert_moments(draws, 0, 1)
+
+
+@pytest.mark.parametrize("proposal", [None, DifferentialEvolution()])
+def test_chains_in_different_modes_find_the_modes_weights(proposal):
+    def logp(x):
+        return np.logaddexp(np.log(0.25) + normal(x + 8), np.log(0.75) + normal(x - 8))
+
+    starts = [{"x": np.full(2, at)} for at in (-8.0, -8.0, -8.0, 8.0)]
+    draws, _ = sample(logp, [0.0, 0.0], 5000, initvals=starts, proposal=proposal)
+    assert_mean(draws[..., 0] > 0, 0.75)
+
+
+def test_a_wide_low_mode_is_not_discarded():
+    def logp(x):
+        return np.logaddexp(normal(x - 20), normal((x + 1) / 0.01) - 3 * np.log(0.01))
+
+    starts = [{"x": np.full(3, at)} for at in (-1.0, -1.0, -1.0, 20.0)]
+    draws, _ = sample(logp, np.zeros(3), 5000, initvals=starts)
+    assert_mean(draws[..., 0] > 10, 0.5)
+
+
+@pytest.mark.parametrize("proposal", [None, AdaptiveWalk()])
+@pytest.mark.parametrize("noise", [1.0, 1.8])
+def test_a_noisy_likelihood_gives_the_exact_posterior_with_steps_of_full_length(proposal, noise):
+    calls = []
+
+    def estimate(t, rng):
+        calls.append(float(t))
+        return -0.5 * (1 - t) ** 2 + noise * rng.normal() - noise**2 / 2
+
+    with pm.Model():
+        pm.Potential("fit", pm.BlackBox(estimate, pm.Normal("t", 0, 1), rng=True))
+        result = pm.sample(6000, step=pm.MetropolisHastings(proposal=proposal), **QUIET)
+    draws = result.posterior["t"].values
+    assert_moments(draws, 0.5, 0.5)
+    assert len(set(calls)) == len(calls) <= 4 * (1 + result.posterior.attrs["tuning_steps"] + 6000)
+    jumps = np.abs(np.diff(draws))
+    assert np.median(jumps[jumps > 0]) > 0.2
+
+
+def test_only_the_unknowns_that_feed_a_box_pay_and_never_outside_the_prior():
+    calls = []
+
+    def loglike(rate):
+        assert 0 < rate < 5
+        calls.append(float(rate))
+        return np.log(rate) - 2 * rate
+
+    with pm.Model():
+        rate = pm.Exponential("rate", 1, initval=1.0)
+        pm.Potential("limit", pm.math.where(rate < 5, 0.0, -np.inf))
+        pm.Potential("fit", pm.BlackBox(loglike, rate))
+        pm.Normal("free", rate, 1, shape=3)
+        pm.Bernoulli("coin", 0.3)
+        result = pm.sample(2000, tune=500, **QUIET)
+    assert len(set(calls) - {1.0}) == len(calls) - calls.count(1.0)
+    assert len(calls) <= 4 * 2501
+    assert_mean(result.posterior["rate"].values, 2 / 3)
+    assert_mean(result.posterior["free"].values, 2 / 3)
+
+
+def test_a_gradient_is_used_only_by_the_unknowns_that_feed_its_box():
+    slopes = []
+    with pm.Model() as model:
+        centre = pm.Normal("centre", 0, 1)
+        a, b = pm.Normal("a", centre, 1), pm.Normal("b", 0, 1)
+        smooth = pm.BlackBox(lambda a: -0.5 * a * a, a, grad=lambda a: slopes.append(a) or -a)
+        pm.Potential("smooth", smooth)
+        pm.Potential("opaque", pm.BlackBox(lambda b: -0.5 * b * b, b))
+        result = pm.sample(1500, **QUIET)
+    groups = pm.proposals.default.default_proposals(model, model.free_RVs)
+    assert [[x.name for x in nodes] for nodes, _ in groups] == [["b"], ["a"], ["centre"]]
+    assert len(slopes) > 4 * 1500
+    assert_moments(result.posterior["a"].values, 0, 2 / 3)
+    assert_moments(result.posterior["b"].values, 0, 1 / 2)
+
+
+@pytest.mark.parametrize("proposal", [None, AdaptiveWalk(), DifferentialEvolution()])
+def test_a_reused_step_carries_nothing_between_runs_or_cores(proposal):
+    with pm.Model():
+        x = pm.Normal("x", 0, 100, shape=2)
+        pm.Potential("skew", pm.BlackBox(lambda x: -np.logaddexp(0, x[0] / 20), x))
+        step = pm.MetropolisHastings(proposal=proposal)
+        runs = [pm.sample(50, step=step, **QUIET | {"cores": n}) for n in (1, 2, 4)]
+    for run in runs[1:]:
+        np.testing.assert_array_equal(run.posterior["x"], runs[0].posterior["x"])
+
+
+@pytest.mark.parametrize(
+    "logp",
+    [lambda x: 0.0, lambda x: x[0], lambda x: 0.0 if (x == 1).all() else -np.inf, lambda x: -x[0] ** 2],
+    ids=["flat", "rising", "one point", "flat in one direction"],
+)  # fmt: skip
+def test_a_target_that_is_no_distribution_ends_in_a_warning(logp):
+    with pytest.warns(Warning):
+        sample(logp, [1.0, 1.0], 300, compute_convergence_checks=True)
