@@ -9,7 +9,7 @@ from ppmh import math as m
 from ppmh.graph import Array, Node, Noise, as_node
 from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
-from ppmh.proposals.history import History
+from ppmh.proposals.history import MANY, History
 from ppmh.proposals.scout import Scout
 
 WALK, PROBE = 0, 1  # kinds of move; subclasses add their own
@@ -105,7 +105,9 @@ class AdaptiveWalk(Proposal):
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         scales, noise = yield from self.scout.run(tuner)
-        tuner[self.factor] = np.diag(scales)
+        typical = np.median(np.log(scales), axis=0)
+        tuner[self.factor] = np.diag(np.exp(typical))
+        tuner[self.log_scale] = math.log(self.best_scale) + (np.log(scales) - typical).mean(axis=1)
         if noise:
             tuner[self.probe_share], tuner[self.ceiling] = _PROBES, max(math.erfc(noise / 2), 0.1)
         history = History(tuner, self.block.size, noise)
@@ -113,16 +115,21 @@ class AdaptiveWalk(Proposal):
             length = history.next_length()
             tuner[self.gain] = min(0.6, 3 / math.sqrt(length))
             history.add((yield length))
-            if noise:
-                probes = history.recent["probability"][history.recent["kind"] == PROBE]
-                rate = (probes.sum() + 2 * tuner[self.ceiling]) / (probes.size + 2)
-                tuner[self.ceiling] = max(rate, 0.01)
+            if history.noisy:
+                self._measure_ceiling(tuner, history)
             sizes = self._refit_walk(tuner, history)
             finished = tuner.remaining is None and self._has_enough(tuner, history, sizes)
             self.refit(tuner, history, float(np.mean(sizes)), finished or tuner.remaining == 0)
             if finished:
                 break
         tuner[self.gain] = tuner[self.probe_share] = 0.0
+
+    def _measure_ceiling(self, tuner: Tuner, history: History) -> None:
+        probes = history.recent["probability"][history.recent["kind"] == PROBE]
+        rate = (probes.sum() + 2 * tuner[self.ceiling]) / (probes.size + 2)
+        tuner[self.ceiling] = max(rate, 0.01)
+        if probes.size > 10 and probes.min() > 0.9:  # it was only a steep slope, far from the bulk
+            tuner[self.ceiling], tuner[self.probe_share], history.noisy = 1.0, 0.0, False
 
     def refit(self, tuner: Tuner, history: History, effective: float, last: bool) -> None:
         """Fit `leap` to the history, which holds about this many independent draws."""
@@ -147,6 +154,7 @@ class AdaptiveWalk(Proposal):
         size, factor = self.block.size, tuner[self.factor]
         log_scales = settled(history, "log_scale")
         typical = np.median(log_scales[history.leaders])
+        offsets = log_scales - typical
         whitening = np.linalg.inv(factor / np.abs(factor).max(axis=1, keepdims=True))
         whitening /= np.abs(factor).max(axis=1)
         sizes = history.effective_sizes(whitening)
@@ -157,7 +165,9 @@ class AdaptiveWalk(Proposal):
         weight = max(sizes.mean(), moves / size) if moves else 0.0
         weight /= weight + size + 2
         implied = max(math.exp(2 * typical) / self.best_scale**2, 1e-12)  # by the step's length
-        cov = weight * centred.T @ centred / len(centred) + (1 - weight) * implied * np.eye(size)
+        seen = centred.T @ centred / len(centred)
+        seen = shrunk(seen, sizes.mean()) if size > MANY else seen
+        cov = weight * seen + (1 - weight) * implied * np.eye(size)
         if not np.isfinite(cov).all() or np.abs(factor).max() > 1e100:
             return sizes  # the posterior is improper, which the run's checks will report
         change = np.linalg.cholesky(cov + 1e-10 * np.diag(np.diag(cov)))
@@ -165,8 +175,18 @@ class AdaptiveWalk(Proposal):
         # Keep the step as long as it was, measured by the new covariance.
         log_scales += 0.5 * np.log(np.square(np.linalg.inv(change)).sum() / size)
         lowest = math.log(0.15 * self.best_scale) if history.noisy else -np.inf
-        tuner[self.log_scale] = np.clip(log_scales, lowest, math.log(2 * self.best_scale))
+        highest = math.log(2 * self.best_scale) + np.maximum(offsets, 0)  # for a wider mode
+        tuner[self.log_scale] = np.clip(log_scales, lowest, highest)
         return sizes
+
+
+def shrunk(cov: Array, effective: float) -> Array:
+    """Keep only the share of the correlations that chance does not explain."""
+    variances = np.diag(cov)
+    squares = np.square(cov) / np.outer(variances, variances)
+    found = (squares.sum() - len(cov)) / (squares.size - len(cov))
+    share = np.fmax(1 - 1 / (effective * found), 0.0)
+    return share * cov + (1 - share) * np.diag(variances)
 
 
 def settled(history: History, name: str) -> Array:

@@ -11,7 +11,9 @@ from ppmh.graph import Array, Node, Noise
 from ppmh.model.point import Point
 from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
 from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
-from ppmh.proposals.fitting import Approximation, Description, describe, kept, still_holds
+from ppmh.proposals.fitting.approximation import Approximation
+from ppmh.proposals.fitting.choice import Description, covering, describe, kept, still_holds
+from ppmh.proposals.fitting.landmarks import Landmark, latest_landmarks
 from ppmh.proposals.history import History
 
 TURN, AFRESH = 2, 3
@@ -29,6 +31,7 @@ class Fitted(AdaptiveWalk):
 
     kinds: tuple[int, ...] = _KINDS
     description: Description | None
+    landmarks: list[Landmark]  # the newest first
     fresh_rates: list[float]  # of each window so far
 
     def setup(self, block: Block) -> None:
@@ -77,7 +80,7 @@ class Fitted(AdaptiveWalk):
         run = copy.copy(
             self
         )  # a compiled proposal serves many runs, and none may see another's fit
-        run.description, run.fresh_rates = None, []
+        run.description, run.fresh_rates, run.landmarks = None, [], []
         return super(Fitted, run).warm_up(tuner)
 
     def _fresh_acceptance(self, tuner: Tuner, history: History) -> float:
@@ -105,13 +108,20 @@ class Fitted(AdaptiveWalk):
             self.description = kept(earlier, history, walk)
         else:
             self.description = describe(history, walk, effective, earlier, last)
+        middle, high = np.quantile(self.description.log_excess(history), [0.5, 0.9])
+        if not history.noisy:  # or else an excess is luck, which no move cures
+            tuner[self.too_light] = max(high, middle + 1.0) + 0.7
+        latest = latest_landmarks(history, walk)
+        self.landmarks = latest + self.landmarks
+        self.description = covering(self.description, self.landmarks, len(latest), high)
         self.approximation.install(tuner, self.description, history)
-        if not history.noisy:  # or else the excess is luck, which no move cures
-            excess = self.description.log_excess(history)
-            tuner[self.too_light] = max(np.quantile(excess, 0.9), np.median(excess) + 1.0) + 0.7
         tuner[self.log_angle] = settled(history, "log_angle")
+        self._share_out(tuner, history, missed, last)
+
+    def _share_out(self, tuner: Tuner, history: History, missed: float, last: bool) -> None:
+        """Give each kind of move a least share, larger while warm-up is still trying them."""
         allowed = np.isin(_KINDS, self.kinds)
-        merits = allowed * self._progress(history, walk) ** 3
+        merits = allowed * self._progress(history, tuner[self.factor]) ** 3
         least = [0.02 + 0.1 * missed**2, 0.15 * missed, 0.03] if last else [0.3 * missed, 0.2, 0.15]
         floors = allowed * np.maximum(least, 0.03)
         merits = merits / merits.sum() if merits.sum() > 0 else allowed / allowed.sum()

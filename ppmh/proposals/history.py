@@ -8,7 +8,8 @@ from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, Window
 
 _KEPT = 0.6  # the newest share of warm-up that fits use
-_MOST_ROWS = 8000  # of one window, beside those that the dimension needs
+_MOST_NUMBERS = 1_000_000  # in one record, beyond which it is thinned
+MANY = 64  # dimensions, beyond which warm-up cannot afford to learn much of how they interact
 
 
 class History:
@@ -23,6 +24,8 @@ class History:
         self.margin = 2 * math.sqrt(size / 2) + 2 + min(noise, 3.0)
         self.iterations = self.calm = 0  # all, and those since the log-density last rose
         self.recent: Window = {}
+        self._every = 1  # iterations per row of `recent`
+        self._most_rows = max(_MOST_NUMBERS // (tuner.chains * size), 10 * size, 200)
         self.latest: Window = {}
         self.leaders = np.ones(tuner.chains, bool)
         self._records = np.full(tuner.chains, -np.inf)
@@ -40,15 +43,15 @@ class History:
         self.leaders = late.max(axis=1) >= levels.max() - 2 * self.margin
         self.iterations += length
         self.calm = 0 if rising else self.calm + length
-        self.length *= 1.1 if rising else 1.4
+        self.length = min(self.length * (1.1 if rising else 1.4), self._most_rows)
         # The approach to the bulk is forgotten as soon as it is over.
         kept = max(min(int(_KEPT * self.iterations), self.calm), length * 3 // 4, 1)
-        kept = min(kept, max(_MOST_ROWS, 400 * self.size))
-        self.latest = window
-        self.recent = {
-            name: np.concatenate([self.recent.get(name, new[:, :0]), new], axis=1)[:, -kept:]
-            for name, new in window.items()
-        }
+        self.latest, rows = window, math.ceil(kept / self._every)
+        thinning = 2 if rows > 2 * self._most_rows else 1
+        for name, new in window.items():
+            parts = [self.recent.get(name, new[:, :0]), new[:, :: self._every]]
+            self.recent[name] = np.concatenate(parts, axis=1)[:, -rows::thinning]
+        self._every *= thinning
 
     def draws(self, most: int, name: str = "position") -> Array:
         """Return a record of the leading chains as (chain, draw, ...), thinned evenly."""
@@ -58,7 +61,7 @@ class History:
 
     def effective_sizes(self, whitening: Array) -> Array:
         """Return how many independent draws the leaders have made, along each whitened axis."""
-        draws = self.draws(max(4000, 200 * self.size))
+        draws = self.draws(max(4000, 200 * min(self.size, MANY)))
         chains, length, _ = draws.shape
         batches = max(3, 16 // chains)
         if length < 2 * batches:

@@ -53,20 +53,20 @@ class Scout:
         return _noise_level(window["change"]), window
 
     def run(self, tuner: Tuner) -> Generator[int, Window, tuple[Array, float]]:
-        """Return each axis's scale, and the sd of the log-density's noise."""
+        """Return each chain's scale on each axis, and the sd of the log-density's noise."""
         size = self.block.size
         start = np.hstack([tuner[x].reshape(tuner.chains, -1) for x in self.block.coordinates])
         strides = 0.1 * np.where(start == 0, 1.0, np.abs(start))
-        strides *= tuner.rng.choice([-1.0, 1.0], strides.shape)
+        first = strides = strides * tuner.rng.choice([-1.0, 1.0], strides.shape)
         sweeps = _MOST_SWEEPS
         if tuner.remaining is not None:
             sweeps = min(sweeps, tuner.remaining // (3 * size + 10))
         if not sweeps:
-            return np.abs(strides).mean(axis=0), 0.0
+            return np.abs(strides), 0.0
 
         noise, window = yield from self._listen(tuner, strides)
         tuner[self.learning], tuner[self.strides] = True, strides
-        tuner[self.tolerance] = tolerance = 2 + 3 * noise
+        tuner[self.tolerance] = tolerance = 2 + 3 * noise + min(noise, 5.0) ** 2
         grew, shrank = np.zeros((2, size), bool)
         level = window["log_density"][:, -1]
         for number in range(sweeps):
@@ -80,9 +80,9 @@ class Scout:
             if number >= 3 and not climbing and (grew & shrank).all() and steady.mean() > 0.8:
                 break
         if noise:  # it may be less here, or the start may just have been on a bound
-            noise, _ = yield from self._listen(tuner, strides)
+            noise, _ = yield from self._listen(tuner, np.maximum(np.abs(strides), np.abs(first)))
         tuner[self.active] = tuner[self.learning] = False
-        return np.exp(np.median(np.log(np.abs(strides)), axis=0)) / math.sqrt(2 * tolerance), noise
+        return np.abs(strides) / math.sqrt(2 * tolerance), noise
 
 
 def _noise_level(changes: Array) -> float:

@@ -30,6 +30,10 @@ def unfunnelled(x):
     return np.concatenate([x[..., :1] / 1.5, x[..., 1:] * np.exp(-x[..., :1] / 2)], axis=-1)
 
 
+def wall(inside):
+    return 0.0 if inside.all() else -np.inf
+
+
 def normal(z):
     return -0.5 * z @ z
 
@@ -39,10 +43,10 @@ TARGETS = {
     "scales": (lambda x: normal(x / SCALES - 3), np.ones(5), lambda x: x / SCALES - 3, stats.norm),
     "bent": (lambda x: normal(unbent(x)), np.ones(3), unbent, stats.norm),
     "funnel": (lambda x: normal(unfunnelled(x)) - 1.5 * x[0], np.ones(4), unfunnelled, stats.norm),
-    "cube": (lambda x: 0.0 if (np.abs(x - 0.5) < 0.5).all() else -np.inf, [0.2] * 3, np.array, stats.uniform),
-    "on a bound": (lambda x: -x.sum() if (x >= 0).all() else -np.inf, [0.0] * 2, np.array, stats.expon),
+    "cube": (lambda x: wall(np.abs(x - 0.5) < 0.5), [0.2] * 3, np.array, stats.uniform),
+    "on a bound": (lambda x: wall(x >= 0) - x.sum(), [0.0] * 2, np.array, stats.expon),
     "heavy": (lambda x: -np.log1p(x * x).sum(), [9.0, 9.0], np.array, stats.cauchy),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -86,7 +90,7 @@ def test_one_chain_is_enough():
 
 @pytest.mark.parametrize("tune", [0, 1, 7, 16, 40, 500])
 def test_any_length_of_warm_up_is_kept_to_and_leaves_a_valid_kernel(tune):
-    draws, calls = sample(normal, [0.5, 0.5], 3000, tune=tune)
+    draws, calls = sample(normal, [2.0, 2.0], 3000, tune=tune)
     assert len(calls) <= 4 * (1 + tune + 3000)
     assert_moments(draws, 0, 1)
 
@@ -179,9 +183,9 @@ def test_a_reused_step_carries_nothing_between_runs_or_cores(proposal):
 
 @pytest.mark.parametrize(
     "logp",
-    [lambda x: 0.0, lambda x: x[0], lambda x: 0.0 if (x == 1).all() else -np.inf, lambda x: -x[0] ** 2],
+    [lambda x: 0.0, lambda x: x[0], lambda x: wall(x == 1), lambda x: -(x[0] ** 2)],
     ids=["flat", "rising", "one point", "flat in one direction"],
-)  # fmt: skip
+)
 def test_a_target_that_is_no_distribution_ends_in_a_warning(logp):
     with pytest.warns(Warning):
         sample(logp, [1.0, 1.0], 300, compute_convergence_checks=True)

@@ -92,7 +92,8 @@ class Approximation:
         parts = found.parts
         tuner[self.count], tuner[self.centre] = len(parts), found.centre
         tuner[self.scale] = found.scale
-        furthest = np.abs(history.recent["position"] - found.centre).max(axis=(0, 1)) / found.scale
+        places = found.standardised(history.recent["position"])
+        furthest = np.abs(np.vstack([places, *(part.centre for part in found.guards)])).max(axis=0)
         tuner[self.reach] = _REACH * np.maximum(furthest, 2.0)
         for field in fields(found.map):
             tuner[getattr(self.map, field.name)] = getattr(found.map, field.name)

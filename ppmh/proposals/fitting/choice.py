@@ -7,16 +7,16 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.fitting import straightening, students
-from ppmh.proposals.fitting.regression import Regression, Survey, coefficients
+from ppmh.proposals.fitting.landmarks import Landmark
+from ppmh.proposals.fitting.regression import Survey, coefficients
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import Fit, Student
 from ppmh.proposals.history import History
 
-MOST_STRAYS = 3
-MOST_PARTS = students.MOST_FITTED + MOST_STRAYS + 3
+_MOST_LANDMARKS = 3
+MOST_PARTS = students.MOST_FITTED + _MOST_LANDMARKS + 3
 _DEFENCE = 0.04  # the weight of a wide component that no map distorts
 _PATCH = 0.12  # that of a component where the others fall short
-_STRAY = 0.05
 
 
 @dataclass
@@ -45,9 +45,8 @@ class Description:
     def standardised(self, positions: Array) -> Array:
         return (positions.reshape(-1, len(self.centre)) - self.centre) / self.scale
 
-    def log_excess(self, history: History, rows: int = 1000) -> Array:
-        """Return the log of the target's density over this one's, at recent draws."""
-        draws = self.standardised(history.draws(rows))
+    def log_density(self, positions: Array) -> Array:
+        draws = self.standardised(positions)
         straight, log_jacobians = self.map.forward(draws)
         terms = [
             part.log_weighted(straight) + log_jacobians
@@ -55,7 +54,11 @@ class Description:
             else part.log_weighted(draws)
             for part in self.parts
         ]
-        return history.draws(rows, "log_density").ravel() - students.shares_of(np.array(terms))[1]
+        return students.shares_of(np.array(terms))[1]
+
+    def log_excess(self, history: History, rows: int = 1000) -> Array:
+        """Return the log of the target's density over this one's, at recent draws."""
+        return history.draws(rows, "log_density").ravel() - self.log_density(history.draws(rows))
 
 
 @dataclass
@@ -82,7 +85,7 @@ def describe(
 ) -> Description:
     """Fit the history. `walk` factors the random walk's covariance, which needs fewer draws."""
     size = history.size
-    rows = int(min(2000 + 100 * size, 200 + 3 * effective))
+    rows = int(min(2000 + 100 * min(size, 50), 200 + 3 * effective))
     chains = history.draws(rows)
     positions = chains.reshape(-1, size)
     centre = positions.mean(axis=0)
@@ -147,12 +150,36 @@ def still_holds(found: Description, history: History) -> bool:
 
 
 def kept(found: Description, history: History, walk: Array) -> Description:
-    """Return the same fit, with guards that suit the chains as they are now."""
+    """Return the same fit, with a defence that suits the chains as they are now."""
     centre = found.standardised(history.draws(500)).mean(axis=0)
     factor = walk / found.scale[:, None]
     weight = _DEFENCE if found.is_exact else 2 * _DEFENCE
     defence = Student(centre, 1.1 * factor, 4, weight, straightened=False)
-    return replace(found, guards=[defence, *_strays(history, found, factor)])
+    return replace(found, guards=[defence])
+
+
+def covering(
+    found: Description, landmarks: list[Landmark], current: int, usual: float
+) -> Description:
+    """Add components at landmarks whose log excess is far above the `usual`.
+
+    The accept rule can then move chains in and out, as often as the mass there requires. The
+    first `current` landmarks have chains at them; the rest count only if they may hold mass.
+    """
+    if not landmarks:
+        return found
+    places = np.array([each.draws[-1] for each in landmarks])
+    heights = np.array([each.log_density for each in landmarks])
+    excess, added = heights - found.log_density(places), 0
+    for at, landmark in enumerate(landmarks):
+        if excess[at] > usual + 3 and added < _MOST_LANDMARKS:
+            part = landmark.component(found.centre, found.scale)
+            own = heights - part.log_weighted(found.standardised(places))
+            if at < current or own[at] > usual - 10:
+                found = replace(found, guards=[*found.guards, part])
+                excess[own < own[at] + 5 + len(found.centre)] = -np.inf  # it serves these too
+                added += 1
+    return found
 
 
 def _patch(straight: Array, log_excess: Array, effective: float) -> list[Student]:
@@ -228,21 +255,3 @@ def _best_share(first: Array, second: Array) -> float:
     grid = np.linspace(0.001, 0.999, 12)[:, None]
     own = 1 / (1 + np.exp(np.clip(second - first, -50, 50)))
     return float(grid[np.log(grid * own + (1 - grid) * (1 - own)).sum(axis=1).argmax(), 0])
-
-
-def _strays(history: History, found: Description, walk: Array) -> list[Student]:
-    """Return a component around each lagging chain.
-
-    With it the accept rule can move that chain to the others, and them to it, as often as the
-    masses of their modes require.
-    """
-    size, parts = history.size, []
-    for chain in np.flatnonzero(~history.leaders)[:MOST_STRAYS]:
-        draws = found.standardised(history.recent["position"][chain])
-        draws = draws[len(draws) // 2 :]
-        step = walk * math.exp(history.latest["log_scale"][chain, -1])
-        centred = draws - draws.mean(axis=0)
-        rows = np.vstack([centred / math.sqrt(len(draws)), 0.3 * math.sqrt(size) * step.T])
-        factor = students.factor_of(rows)
-        parts.append(Student(draws.mean(axis=0), factor, 6, _STRAY, straightened=False))
-    return parts

@@ -14,9 +14,8 @@ import numpy as np
 from ppmh.graph import Array
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import Student, factor_of, from_draws, most_freedom
-from ppmh.proposals.history import History
+from ppmh.proposals.history import MANY, History
 
-_LARGEST_SIZE = 64  # the work grows as the sixth power
 _LARGEST_POLISHED = 24
 _MOST_POLISHED = 48  # parameters of the map
 _NUDGE = 1e-6
@@ -39,7 +38,10 @@ class Survey:
 
     def __init__(self, history: History, centre: Array, scale: Array) -> None:
         self.size = size = history.size
-        wanted = coefficients(size) * (6 if size < 16 else 2) + 300
+        # The work for products of coordinates grows as the sixth power of their number.
+        self.diagonal = size > MANY
+        self.terms = 2 * size + 1 if self.diagonal else coefficients(size)
+        wanted = self.terms * (6 if size < 16 or self.diagonal else 2) + 300
         rows = math.ceil(1.2 * wanted / history.leaders.sum())
         heights, points, levels = (
             history.recent[name][history.leaders, -rows:]
@@ -61,19 +63,22 @@ class Survey:
 
         weights, size, count = self.weights, self.size, len(self.weights)
         extra = np.empty((0, count)) if extra is None else extra
-        unknowns = coefficients(size) + len(extra)
+        unknowns = self.terms + len(extra)
         spare = weights.sum() ** 2 / np.square(weights).sum() - unknowns
-        if size > _LARGEST_SIZE or not spare > 0.1 * unknowns + 4:
+        if not spare > 0.1 * unknowns + 4:
             return None
         points, log_jacobians = map_.forward(self.points)
         design = from_draws(points, weights, weights.sum(), 2)
+        if self.diagonal:
+            design = Student(design.centre, np.diag(np.linalg.norm(design.factor, axis=1)), 2)
         white, roots = design.whitening @ (points - design.centre).T, np.sqrt(weights)
         features = np.empty((unknowns, count))
         features[0], features[1 : size + 1] = roots, white * roots
         row = size + 1
         for axis in range(size):
-            np.multiply(white[axis:], features[1 + axis], out=features[row : row + size - axis])
-            row += size - axis
+            partners = white[axis : axis + 1 if self.diagonal else size]
+            np.multiply(partners, features[1 + axis], out=features[row : row + len(partners)])
+            row += len(partners)
         features[row:] = extra * roots
         wanted = (self.heights - self.heights.max() - log_jacobians) * roots
         gram = blas.dsyrk(1.0, features.T, trans=1)
@@ -85,12 +90,15 @@ class Survey:
         error = math.sqrt(squares / weights.sum() * (1 + unknowns / spare))
 
         precision = np.zeros((size, size))
-        precision[np.triu_indices(size)] = -solution[size + 1 : row]
+        precision[np.diag_indices(size) if self.diagonal else np.triu_indices(size)] = -solution[
+            size + 1 : row
+        ]
         curvatures, axes = np.linalg.eigh(precision + precision.T)
         slopes = axes.T @ solution[1 : size + 1]
         # Curvature that chance could give is not believed, which limits the step to the peak.
         # Nor may it reach far past the points if some met a wall, which it cannot see.
-        doubt = max(2 * error * math.sqrt(size / spare), min(0.5, 5 * self.walls), 1e-4)
+        chance = 2 * error * math.sqrt((1 if self.diagonal else size) / spare)
+        doubt = max(chance, min(0.5, 5 * self.walls), 1e-4)
         curvatures = np.maximum(curvatures, np.maximum(doubt, np.abs(slopes) / 100))
         centre = design.centre + design.factor @ axes @ (slopes / curvatures)
         factor = factor_of((design.factor @ axes / np.sqrt(curvatures)).T)

@@ -17,6 +17,7 @@ from ppmh.graph import Array, Node, loop
 from ppmh.proposals.fitting.links import features, link_sets, turn_to_bend
 
 _UNWARPED = 1e3  # a softness that leaves a coordinate as it is
+_LARGEST_LINKED = 40
 
 
 def _hyperbolic(values: Any, expands: Any, xp: Any) -> tuple[Any, Any]:
@@ -166,7 +167,7 @@ def _linked(
 ) -> Iterator[tuple[Straightening, int]]:
     """Yield a warp with each promising set of links. It has `count` parameters already."""
     size = draws.shape[1]
-    if size == 1:
+    if not 1 < size <= _LARGEST_LINKED:
         yield warp, count
         return
     warped = warp.forward(draws)[0]
