@@ -22,7 +22,8 @@ _NAMES: dict[str, dict[str, str]] = {
         "MultivariateNormalProposal": "Use pm.proposals.RandomWalk.",
         "sample_smc smc": "For several modes, use pm.sample(temperatures=...).",
         "fit ADVI FullRankADVI SVGD ASVGD KLqp MeanField FullRank Empirical Approximation "
-        "variational callbacks sample_approx": (
+        "variational callbacks sample_approx Group adam adamax adagrad adagrad_window adadelta "
+        "rmsprop sgd momentum nesterov_momentum": (
             "There is no variational inference. Use pm.sample, or pm.find_MAP for a mode."
         ),
         "Minibatch": "There are no minibatches. Observe all the data, with pm.Data if it changes.",
@@ -51,11 +52,14 @@ _NAMES: dict[str, dict[str, str]] = {
             "Use ArviZ: `import arviz as az`."
         ),
         "to_inference_data predictions_to_inference_data": "Results are already inference data.",
-        "compute_deterministics": "Use pm.sample_posterior_predictive(idata, var_names=[...]).",
+        "compute_deterministics vectorize_over_posterior": "Use pm.sample_posterior_predictive(idata, var_names=[...]).",
         "sample_posterior_predictive_w fast_sample_posterior_predictive": (
             "Use pm.sample_posterior_predictive."
         ),
+        "compute_log_prior": "Evaluate model.compile_logp(model.free_RVs) at each draw.",
         "do observe": "Declare the changed model with a function; prediction matches by name.",
+        "Point": "A point is a plain dict from names to values.",
+        "get_data": "No data sets are included. Read yours with pandas or polars.",
         "floatX intX": "Data becomes float64 or int64 by itself. Leave the call out.",
         "gradient hessian jacobian find_hessian": "Use model.compile_dlogp() for the gradient.",
         "invlogit logit probit invprobit logsumexp logaddexp expand_packed_triangular": (
@@ -76,7 +80,13 @@ _NAMES: dict[str, dict[str, str]] = {
         "softmax_inverse": "Use pm.math.log.",
         "erfcx": "Use pm.math.log_ndtr, which is accurate in the tail.",
         "linalg": "Its functions, such as cholesky, solve and det, are in pm.math itself.",
-        "eigh eig svd qr interp": "Compute it with NumPy inside pm.BlackBox.",
+        "eigh eig svd qr interp iv kv polygamma unique": "Compute it with NumPy inside pm.BlackBox.",
+    },
+    "ppmh.distributions.transforms": {
+        "sum_to_1": "Use simplex.",
+        "log_exp_m1": "Use log.",
+        "univariate_ordered multivariate_ordered": "Use ordered.",
+        "CholeskyCorrTransform CholeskyCovTransform": "Use pm.LKJCholeskyCov.",
     },
     "Model": {
         "logp compile_fn datalogp varlogp observedlogp potentiallogp": "Use model.compile_logp().",
@@ -100,6 +110,11 @@ _OPTIONS = {
     **dict.fromkeys(
         ("backend", "compile_kwargs", "mode"), "ppmh has one compiler, with no options."
     ),
+    **dict.fromkeys(
+        ("use_hess", "use_hessp", "compute_hessian"), "There are no second derivatives."
+    ),
+    **dict.fromkeys(("jitter", "jitter_max_retries"), "Choose the start with `initvals`."),
+    "formatting": "There is one style. Leave it out.",
     "progressbar_theme": "The progress bar has one look. Leave it out.",
     "include_transformed": "Results hold only the variables' own values. Leave it out.",
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh import advice
 from ppmh import math as m
 from ppmh.graph import FLOAT, Node, as_node, toposort
 
@@ -258,3 +259,5 @@ logodds = Interval(0.0, 1.0)
 ordered = Ordered()
 circular = Circular()
 simplex = SimplexTransform()
+
+__getattr__ = advice.explainer(globals())

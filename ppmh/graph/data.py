@@ -20,7 +20,7 @@ def standard_dtype(dtype: Any) -> np.dtype:
 def as_array(data: Any) -> Array:
     """Copy data by position into a float64, int64 or bool array. Gaps become NaN."""
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        data = data.astype(FLOAT).filled(np.nan)
+        data = np.ma.filled(data.astype(FLOAT), np.nan)
     values = np.asarray(data)
     if values.dtype == object and data is not None:
         values = _from_objects(values)

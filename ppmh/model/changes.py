@@ -118,12 +118,12 @@ def _apply(model: Model, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
     for node in model.named_vars.values():
         with not_yet:
             resolve(node)
-    for length in model.frozen_lengths:
-        now = was = length.value
+    for frozen in model.frozen_lengths:
+        now = was = frozen.value
         with not_yet:
-            now = int(resolve(length.expression()))
+            now = int(resolve(frozen.expression()))
         if now != was:
-            sources = [x for x in inputs_of([length.expression()]) if can_change(x)]
+            sources = [x for x in inputs_of([frozen.expression()]) if can_change(x)]
             raise ValueError(
                 f"A length of {sources} would change from {was} to {now}, but the model holds "
                 "it as a plain number, from len(), NumPy, a loop, a mask, `steps` or a black box. "

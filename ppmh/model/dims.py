@@ -49,7 +49,7 @@ class Labels(tuple):
         """Copy labels from any container."""
         if isinstance(values, str | set) or not np.iterable(values):
             raise TypeError(f"The labels of {dim!r} are {values!r:.80}. Give a list or an array.")
-        items = values if hasattr(values, "__array__") else list(values)
+        items: Any = values if hasattr(values, "__array__") else list(values)
         if getattr(getattr(items, "dtype", None), "tz", None) is not None:
             items = items.to_numpy("datetime64[ns]")  # as UTC, since netCDF has no time zones
         array = np.array(items, object if isinstance(items, list) else None)
@@ -72,7 +72,9 @@ class Dimensions(dict[str, Node]):
 
     def __call__(self, dims: Any) -> tuple[int | None, ...]:
         """Return the present lengths, with None for dimensions that are not declared."""
-        return tuple(present_shape(self[dim])[0] if dim in self else None for dim in as_dims(dims))
+        return tuple(
+            present_shape(self[dim])[0] if dim and dim in self else None for dim in as_dims(dims)
+        )
 
     def add(self, dim: str, labels: Labels | None, length: Any) -> None:
         """Add a dimension. Adding one again is allowed if nothing about it changes."""

@@ -72,8 +72,7 @@ def initial_point(model: Model) -> dict[str, Array]:
 
 
 def _names(model: Model, vars: Any) -> list[str]:
-    listed = vars if isinstance(vars, list | tuple) else [vars]
-    return [str(model[getattr(each, "name", each)].name) for each in listed]
+    return [str(node.name) for node in model.nodes_named(vars)]
 
 
 def _check_jacobian(jacobian: bool) -> None:

@@ -122,6 +122,11 @@ class Model:
             return self[name]
         raise advice.missing("Model", name)
 
+    def nodes_named(self, names: Any) -> list[Node]:
+        """Return the nodes for one name or several, without repeats."""
+        listed = [names] if isinstance(names, str | Node) else () if names is None else names
+        return list(dict.fromkeys(self[repr(x) if isinstance(x, Node) else x] for x in listed))
+
     def name_for(self, name: str) -> str:
         """Return a name with this model's prefix."""
         prefix = f"{self.name}::" if self.name else ""

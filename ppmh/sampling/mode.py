@@ -15,43 +15,58 @@ from ppmh.model import Model, modelcontext
 from ppmh.model.inspection import has_gradient, inputs_at, plain_target
 from ppmh.model.target import KEY, LIVE, Target
 from ppmh.sampling.convergence import ConvergenceWarning
-from ppmh.sampling.prediction.predictive import nodes_named
 from ppmh.sampling.progress import Progress
+from ppmh.sampling.results import data_groups, dataset, inference_data
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
-_OPTIONS = ("tol", "options", "callback", "hess")
+_OPTIONS = ("tol", "options", "callback")
 
 
 def find_MAP(
-    start: Mapping[Any, Any] | None = None,
-    vars: Any = None,
-    method: str | None = None,
-    return_raw: bool = False,
+    method: Any = None,
     *,
+    vars: Any = None,
+    use_grad: bool | None = None,
+    initvals: Mapping[Any, Any] | None = None,
+    random_seed: Any = None,
     progressbar: bool = True,
     maxeval: int = 5000,
+    return_raw: bool = False,
+    return_inferencedata: bool = False,
     model: Model | None = None,
-    seed: Any = None,
     **options: Any,
 ) -> Any:
     """Return a local maximum of the posterior density, as a dict of variables and deterministics.
 
     Args:
-        start: Starting values by name; by default `model.initial_point()`.
-        vars: The continuous variables to change; by default all. The rest stay at their start.
         method: One of `scipy.optimize.minimize`'s; L-BFGS-B, or Powell if there is no gradient.
-        return_raw: Whether to return SciPy's result as well.
+        vars: The continuous variables to change; by default all. The rest stay at their start.
+        use_grad: Whether to use the gradient; by default, if there is one.
+        initvals: Starting values by name; by default `model.initial_point()`.
+        random_seed: Fixes the noise of black boxes, which is the same at every evaluation.
         progressbar: Whether a run that takes a while shows its progress.
         maxeval: The most evaluations of the density.
+        return_raw: Whether to return SciPy's result as well.
+        return_inferencedata: Whether to return a posterior of one draw in place of the dict.
         model: The model; the open one by default.
-        seed: Fixes the noise of black boxes, which is the same at every evaluation.
-        **options: `tol`, `options`, `callback` and `hess`, for SciPy.
+        **options: `tol`, `options`, `callback` and `maxiter`, for SciPy. PyMC 5's `start` and
+            `seed` stand for `initvals` and `random_seed`.
     """
     from scipy import optimize
 
+    if isinstance(method, Mapping):  # PyMC 5 takes the start first
+        method, initvals = None, method
+    initvals, random_seed = options.pop("start", initvals), options.pop("seed", random_seed)
+    if "maxiter" in options:
+        options["options"] = {"maxiter": options.pop("maxiter"), **options.get("options", {})}
     advice.reject_options("find_MAP", {k: v for k, v in options.items() if k not in _OPTIONS})
+    options = {name: value for name, value in options.items() if name in _OPTIONS}
     model = modelcontext(model)
-    objective = _Objective(model, _moving(model, vars), start, seed, method)
+    is_smooth = has_gradient(plain_target(model))
+    if use_grad and not is_smooth:
+        raise ValueError("A black box hides the gradient. Give it `grad=`, or drop `use_grad`.")
+    use_grad = is_smooth and use_grad is not False and str(method).lower() not in _WITHOUT_GRADIENT
+    objective = _Objective(model, _moving(model, vars), initvals, random_seed, use_grad)
     method = method or ("L-BFGS-B" if objective.has_gradient else "Powell")
     if method == "L-BFGS-B" and "tol" not in options:  # the default stops early on a ridge
         options["options"] = {"ftol": 1e-13, **options.get("options", {})}
@@ -75,10 +90,15 @@ def find_MAP(
     if raw is not None and not raw.success and not objective.is_level():
         message = (
             f"find_MAP may not have reached a mode ({raw.message}). The density may have none, "
-            "as in many hierarchical models; otherwise try another `start` or `method`."
+            "as in many hierarchical models; otherwise try other `initvals` or another `method`."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return (objective.point(), raw) if return_raw else objective.point()
+    point = objective.point()
+    if return_inferencedata:
+        draw = {name: value[None, None] for name, value in point.items()}
+        posterior = dataset(draw, dims=model.named_vars_to_dims, coords=model.coords)
+        point = inference_data({"posterior": posterior} | data_groups(model))
+    return (point, raw) if return_raw else point
 
 
 class _Exhausted(Exception):
@@ -87,7 +107,7 @@ class _Exhausted(Exception):
 
 def _moving(model: Model, vars: Any) -> list[Node]:
     real = [node for node in model.free_RVs if node.dtype == FLOAT]
-    nodes = real if vars is None else nodes_named(model, vars)
+    nodes = real if vars is None else model.nodes_named(vars)
     if not nodes or not set(nodes) <= set(real):
         raise ValueError(
             f"find_MAP changes only continuous free variables, which here are {real}. For "
@@ -100,7 +120,7 @@ class _Objective:
     """Minus the log-density of the variables' own values, over their unconstrained coordinates."""
 
     def __init__(
-        self, model: Model, moving: list[Node], start: Any, seed: Any, method: str | None
+        self, model: Model, moving: list[Node], start: Any, seed: Any, use_grad: bool
     ) -> None:
         plain, self.target = plain_target(model), Target(model, set(moving))
         values = inputs_at(plain, start)
@@ -118,17 +138,18 @@ class _Objective:
             self.bound[x] = m.reshape(self.position[end : (end := end + x.size)], x.shape)
         terms = (term.total for term in self.target.terms if term.role != "jacobian")
         outputs = substitute([-sum(terms, as_node(0.0))], self.bound)
-        self.has_gradient = has_gradient(plain) and str(method).lower() not in _WITHOUT_GRADIENT
+        self.has_gradient = use_grad
         if self.has_gradient:
             outputs += gradient(outputs[0], [self.position])
         self.function = Function([self.position], outputs, width=1)
-        self.calls, self.lowest, self.slope = 0, np.inf, None
+        self.calls, self.lowest = 0, np.inf
+        self.slope: list[Array] = []
         if np.isfinite(self.best).all():
             self(self.best)
         if not np.isfinite(self.lowest):
             raise ValueError(
                 "find_MAP needs a start with a finite log-density, strictly inside any bounds. "
-                f"Give one as `start`. The terms there are {model.point_logps(start)}."
+                f"Give one as `initvals`. The terms there are {model.point_logps(start)}."
             )
 
     def __call__(self, position: Array) -> Any:

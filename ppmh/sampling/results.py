@@ -58,7 +58,8 @@ def dataset(
     """Label arrays without copying them. Axes without a name get ArviZ's `x_dim_0`."""
     import xarray as xr
 
-    variables, lengths = {}, {}
+    variables = {}
+    lengths: dict[str, int] = {}
     for name, array in arrays.items():
         named = (dims or {}).get(name) or [None] * (array.ndim - len(leading))
         axes = (*leading, *(dim or f"{name}_dim_{i}" for i, dim in enumerate(named)))

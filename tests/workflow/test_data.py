@@ -240,7 +240,8 @@ def test_labels_reach_every_group_and_survive_saving(tmp_path):
         pm.compute_log_likelihood(result).to_netcdf(tmp_path / "result.nc")
         prior = pm.sample_prior_predictive(5)
     result = az.from_netcdf(tmp_path / "result.nc")
-    names = ["posterior", "posterior_predictive", "log_likelihood", "observed_data", "constant_data"]
+    names = ["posterior", "posterior_predictive", "log_likelihood"]
+    names += ["observed_data", "constant_data"]
     for group in (*(result[name] for name in names), prior.prior, prior.prior_predictive):
         assert_array_equal(group["day"], days.tz_localize(None))
     assert result.posterior_predictive["y"].dims == ("chain", "draw", "day", "y_dim_1")

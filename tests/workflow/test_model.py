@@ -168,7 +168,9 @@ def test_find_map_gives_the_mode_of_the_variables_own_values():
         p = pm.Dirichlet("p", [2, 3, 4])
         pm.Deterministic("twice", 2 * pm.Normal("m", pm.Binomial("k", 10, 0.3)))
         found = pm.find_MAP()
-        only, raw = pm.find_MAP({"rate": 7}, vars=[p], method="BFGS", return_raw=True)
+        only, raw = pm.find_MAP("BFGS", initvals={"rate": 7}, vars=[p], return_raw=True)
+        result = pm.find_MAP(return_inferencedata=True)
+    assert_allclose(result.posterior["rate"], [[2]], rtol=1e-5)
     assert_allclose([found["rate"], found["k"], found["twice"]], [2, 3, 6], rtol=1e-5)
     assert_allclose([found["p"], only["p"]], [np.array([1, 2, 3]) / 6] * 2, rtol=1e-4)
     assert only["rate"] == pytest.approx(7) and raw.success

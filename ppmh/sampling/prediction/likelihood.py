@@ -12,7 +12,6 @@ from ppmh.model.resolver import Resolver
 from ppmh.model.target import KEY
 from ppmh.sampling.prediction.batched import Evaluator, Values, in_chunks
 from ppmh.sampling.prediction.forward import ancestry, check_indices
-from ppmh.sampling.prediction.predictive import nodes_named
 from ppmh.sampling.prediction.traces import Trace
 from ppmh.sampling.results import SAMPLE_DIMS, extended
 
@@ -74,7 +73,7 @@ def compute_log_likelihood(
 
 def _observed(model: Model, var_names: Any) -> list[Node]:
     observed = model.observed_RVs
-    nodes = observed if var_names is None else nodes_named(model, var_names)
+    nodes = observed if var_names is None else model.nodes_named(var_names)
     if others := [node for node in nodes if node not in observed]:
         raise ValueError(f"{others[0]!r} is not observed. The observed variables are {observed}.")
     if not nodes:

@@ -25,12 +25,6 @@ class ImplicitFreezeWarning(UserWarning):
     """A variable keeps its draws from the trace, although what it was fitted under has changed."""
 
 
-def nodes_named(model: Model, names: Any) -> list[Node]:
-    """Return the nodes for one name or several."""
-    listed = [names] if isinstance(names, str | Node) else names or ()
-    return list(dict.fromkeys(model[getattr(name, "name", name)] for name in listed))
-
-
 def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> Any:
     """Draw from a distribution, a variable or an expression, or jointly from a list of them.
 
@@ -41,15 +35,16 @@ def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> 
     nodes: dict[int, Node] = {}
     for each in (items := vars if listed else [vars]):
         if isinstance(each, Distribution):
-            each.check_parameters()
-            nodes[id(each)] = declare(
-                type(each).__name__, lambda d=each: d, None, None, Dimensions()
-            ).node  # type: ignore[misc]
+            nodes[id(each)] = _unnamed(each)
         else:
             nodes[id(each)] = as_node(each)
     results = Simulation([nodes[id(each)] for each in items], {}, draws).run(random_seed)
     results = [array[0] if draws == 1 else array for array in results]
     return results if listed else results[0]
+
+
+def _unnamed(dist: Distribution) -> Node:
+    return declare(type(dist).__name__, lambda: dist, None, None, Dimensions()).node
 
 
 def _simulate(
@@ -98,7 +93,7 @@ def sample_prior_predictive(
     advice.reject_options("sample_prior_predictive", options)
     draws, model = whole_number("draws", draws, 1), modelcontext(model)
     everything = model.basic_RVs + model.deterministics
-    nodes = _available(everything) if var_names is None else nodes_named(model, var_names)
+    nodes = _available(everything) if var_names is None else model.nodes_named(var_names)
     _warn_of_potentials(model.potentials)
     arrays = _simulate(model, Simulation(nodes, {}, draws), nodes, random_seed, False)
     if not return_inferencedata:
@@ -155,8 +150,8 @@ def sample_posterior_predictive(
     """
     advice.reject_options("sample_posterior_predictive", options)
     model, draws = modelcontext(model), Trace(trace, sample_dims)
-    fresh, frozen = nodes_named(model, sample_vars), nodes_named(model, freeze_vars)
-    nodes = (fresh or _observables(model)) if var_names is None else nodes_named(model, var_names)
+    fresh, frozen = model.nodes_named(sample_vars), model.nodes_named(freeze_vars)
+    nodes = (fresh or _observables(model)) if var_names is None else model.nodes_named(var_names)
     if not nodes:
         raise ValueError("The model has no observed variable. Name what to draw with `var_names`.")
     given = _given(model, draws, fresh, frozen)
