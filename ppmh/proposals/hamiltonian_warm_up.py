@@ -93,6 +93,7 @@ class HamiltonianWarmUp:
 
     def _refit(self, window: Window, skip: int = 0, correlations: bool = True) -> Array:
         """Fit the metric, and return the scores of `Metric.set_apart`."""
+        skip = min(skip, window["position"].shape[1] - 1)  # `tune` may have cut the window short
         x, g = (window[key][:, skip:] for key in _DRAWS)
         x, g = self.proposal.warp.applied(self.tuner, x, g)
         x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)

@@ -130,7 +130,7 @@ def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:
 def fisher_fit(x: Array, g: Array, before: Fit, correlations: bool) -> Fit:
     """Fit rows of centred draws and gradients."""
     diagonal = fisher_scales(x, g, before.diagonal)
-    if correlations and len(diagonal) > 1:
+    if correlations and len(diagonal) > 1 and len(x) > 1:
         every = len(x) // _DRAWS_BEYOND + 1 if len(diagonal) > _LARGEST_FULL_RANK else 1
         try:
             return Fit(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))

@@ -271,7 +271,9 @@ class Example:
         terms = []
         for number, (variable, x) in enumerate(zip(self.structure.variables, values, strict=True)):
             parameters = self.parameters(number, values, lambda a: pm.math.as_node(a).eval())
-            if x.size:
+            if any(np.isnan(value).any() for value in parameters.values()) and x.size:
+                terms.append(np.nan)  # infinities met, as they need not in another order
+            elif x.size:
                 terms.append(pm.logp(getattr(pm, variable.family).dist(**parameters), x).eval())
         if self.structure.potential or self.structure.proposal == "black box":
             terms.append(self.penalty(values[0]))

@@ -97,11 +97,11 @@ def outcomes(structure, given):
 
 def fuzz(count, seed, check=outcomes, each=INPUTS_PER_STRUCTURE):
     """Make at least `count` runs, and return how many had each outcome."""
-    tally = Counter()
+    tally, seen = Counter(), set()
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=count // (2 * each) + 1,
+        max_examples=3 * count // (2 * each),
         database=None,
         deadline=None,
         phases=[hypothesis.Phase.generate],
@@ -109,7 +109,10 @@ def fuzz(count, seed, check=outcomes, each=INPUTS_PER_STRUCTURE):
     )
     @hypothesis.given(structures(), st.lists(inputs(), min_size=each, max_size=each, unique=True))
     def run(structure, several):
-        if tally.total() < count:
+        # Hypothesis repeats a structure with small changes, which would crowd out others.
+        families = tuple(variable.family for variable in structure.variables)
+        if tally.total() < count and families not in seen:
+            seen.add(families)
             tally.update(result for given in several for result in check(structure, given))
 
     run()

@@ -10,8 +10,8 @@ from ppmh.model import target
 
 
 def test_random_models_match_numpy_or_give_a_clear_error():
-    tally = fuzz(130, seed=0, each=3)
-    assert tally["matched"] > 30 and tally["clear error"] > 5
+    tally = fuzz(100, seed=0, each=3)
+    assert tally["matched"] > 25 and tally["clear error"] > 5
 
 
 def test_a_wrong_density_shows(monkeypatch):
@@ -50,3 +50,15 @@ def test_a_log_density_so_large_that_its_mean_rounds_above_it():
     data = Variable("Normal", (2, 3), "constant", ((0, "slope"), None), None)
     inputs = Inputs(50000, (-150, -1), "array", None, (None,), None)
     assert outcomes(Structure((mean, data), False, "black box", 4), inputs) == ["matched"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("size", [19, 60])
+def test_a_single_chain_with_any_short_warm_up(size):
+    with pm.Model():
+        pm.Gumbel("x", 0, 1, shape=size)
+        for tune in range(30):
+            idata = pm.sample(
+                2, tune=tune, chains=1, random_seed=1, compute_convergence_checks=False
+            )
+            assert np.isfinite(idata.sample_stats["lp"]).all()
