@@ -52,7 +52,9 @@ _NAMES: dict[str, dict[str, str]] = {
             "Use ArviZ: `import arviz as az`."
         ),
         "to_inference_data predictions_to_inference_data": "Results are already inference data.",
-        "compute_deterministics vectorize_over_posterior": "Use pm.sample_posterior_predictive(idata, var_names=[...]).",
+        "compute_deterministics vectorize_over_posterior": (
+            "Use pm.sample_posterior_predictive(idata, var_names=[...])."
+        ),
         "sample_posterior_predictive_w fast_sample_posterior_predictive": (
             "Use pm.sample_posterior_predictive."
         ),
@@ -80,7 +82,9 @@ _NAMES: dict[str, dict[str, str]] = {
         "softmax_inverse": "Use pm.math.log.",
         "erfcx": "Use pm.math.log_ndtr, which is accurate in the tail.",
         "linalg": "Its functions, such as cholesky, solve and det, are in pm.math itself.",
-        "eigh eig svd qr interp iv kv polygamma unique": "Compute it with NumPy inside pm.BlackBox.",
+        "eigh eig svd qr interp iv kv polygamma unique": (
+            "Compute it with NumPy inside pm.BlackBox."
+        ),
     },
     "ppmh.distributions.transforms": {
         "sum_to_1": "Use simplex.",

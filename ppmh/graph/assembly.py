@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ppmh.graph import elementwise as ew
 from ppmh.graph import reductions
 from ppmh.graph.indexing import concatenate, take
+from ppmh.graph.lengths import can_change
 from ppmh.graph.node import Node, as_node, numpy_name
 from ppmh.graph.replay import follows_lengths
 from ppmh.graph.views import expand_dims, ravel
@@ -85,6 +86,18 @@ def average(x: Any, axis: Any = None, weights: Any = None) -> Node:
     if weights.ndim < x.ndim:
         weights = expand_dims(weights, tuple(i for i in range(x.ndim) if i != axis % x.ndim))
     return reductions.sum(x * weights, axis) / reductions.sum(weights, axis)
+
+
+@numpy_name("astype")
+def astype(x: Node, dtype: Any) -> Node:
+    """Convert to a dtype, also if changeable integers become fractions later."""
+    converted = ew.cast(x, dtype)
+    return _late_cast(x, dtype) if converted is x and can_change(x) else converted
+
+
+@follows_lengths
+def _late_cast(x: Any, dtype: Any) -> Node:
+    return ew.cast(x, dtype)
 
 
 numpy_name("atleast_1d")(lambda x: _at_least(1, x))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import BOOL, FLOAT, INT, Shape, standard_dtype
-from ppmh.graph.node import FUNCTIONS, OPS, Node, Op, as_node, numpy_name, trusted_constant
+from ppmh.graph.node import FUNCTIONS, OPS, Node, Op, as_node, trusted_constant
 from ppmh.graph.views import BROADCAST, broadcast_to, common_shape
 
 Derivative = Callable[..., Node] | None  # (cotangent, result, *inputs) -> the input's cotangent
@@ -95,7 +95,6 @@ class _Cast(Elementwise):
 CAST = _Cast("cast", None, "", None)
 
 
-@numpy_name("astype")
 def cast(x: Any, dtype: Any) -> Node:
     """Convert to floats, integers or booleans."""
     if isinstance(x, Node) and x.dtype is dtype:

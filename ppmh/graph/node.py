@@ -223,7 +223,8 @@ class Node:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         fix = (
             "Use the functions of pm.math, or wrap your function in pm.BlackBox. To index an "
-            "array with it, use pm.math.take(array, index, axis=0)."
+            "array with it, use pm.math.take(array, index, axis=0); for `frame @ x`, "
+            "pm.math.dot(frame, x)."
         )
         return np.array(self._known("it cannot become a number", fix), dtype, copy=copy)
 

@@ -1,5 +1,7 @@
 """Named dimensions: their lengths, which may change, and their labels."""
 
+import datetime
+import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -56,11 +58,21 @@ class Labels(tuple):
         if array.ndim != 1 or (array.dtype == object and any(map(np.ndim, array[:1]))):
             raise ValueError(f"The labels of {dim!r} are not a flat list. Join each into a string.")
         if array.dtype == object:
-            kinds = {isinstance(label, str) for label in array}
-            array = array.astype(str) if True in kinds else np.array(array.tolist())
+            array = _storable(array.tolist())
         labels = cls(array if array.dtype.kind in "mM" else array.tolist())
         labels.array = array
         return labels
+
+
+def _storable(labels: list[Any]) -> Any:
+    """Return labels as numbers, times or else strings, which is what netCDF can hold."""
+    if all(isinstance(label, numbers.Real | np.bool_) for label in labels):
+        return np.array(labels)
+    if all(isinstance(label, datetime.date | np.datetime64) for label in labels):
+        import pandas as pd
+
+        return pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
+    return np.array([str(label) for label in labels])
 
 
 class Dimensions(dict[str, Node]):

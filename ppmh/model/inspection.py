@@ -173,7 +173,8 @@ def _problems(target: Target, inputs: dict[Node, Any]) -> list[str]:
         bad = np.argwhere(~np.isfinite(elements))
         if len(bad):
             first = tuple(bad[0].tolist())
-            where = f" at index {list(first)}, and {len(bad) - 1} more are not finite" * bool(first)
+            where = f" at index {list(first)}" * bool(first)
+            where += f", and {len(bad) - 1} more are not finite" * (len(bad) > 1)
             problems.append(f"The log-density of {term.name!r} is {elements[first]}{where}.")
             if (variable := target.variables.get(term.name)) is not None:
                 value = variable.observed

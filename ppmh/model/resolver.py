@@ -55,6 +55,11 @@ class Resolver:
             dist = self._sized(variable, variable.dist.map(self))
         except (ValueError, IndexError) as error:
             raise _misfit(variable.name, error) from None
+        if variable.sizing is not None:
+            try:
+                dist.check_parameters()
+            except ValueError as error:
+                raise ValueError(f"{variable.name!r} cannot use its data. {error}") from None
         if not variable.has_own_transform:
             return dataclasses.replace(variable, dist=dist)
         return dataclasses.replace(
@@ -97,7 +102,6 @@ class Resolver:
         if (sizing := variable.sizing) is None:
             return dist
         self._resize_components(dist)
-        dist.check_parameters()
         lengths = [None if source is None else int(self(source)) for source in sizing.lengths()]
         data = None if variable.observed is None else self(variable.observed)
         return dist.with_shape(sizing.shape(lengths, dist, data))

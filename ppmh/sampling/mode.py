@@ -57,6 +57,8 @@ def find_MAP(
     if isinstance(method, Mapping):  # PyMC 5 takes the start first
         method, initvals = None, method
     initvals, random_seed = options.pop("start", initvals), options.pop("seed", random_seed)
+    if options.get("jitter") is False:
+        del options["jitter"]
     if "maxiter" in options:
         options["options"] = {"maxiter": options.pop("maxiter"), **options.get("options", {})}
     advice.reject_options("find_MAP", {k: v for k, v in options.items() if k not in _OPTIONS})

@@ -1,5 +1,6 @@
 """Containers, labels, changed data and changed lengths."""
 
+import datetime
 import math
 import pickle
 
@@ -249,6 +250,32 @@ def test_labels_reach_every_group_and_survive_saving(tmp_path):
     assert list(result.posterior["term"].values) == list(model.coords["term"]) == ["u", "v"]
     assert result.constant_data["w"].sel(lot="q") == 2
     assert result.posterior.attrs["inference_library_version"] == pm.__version__
+
+
+def test_any_labels_can_be_saved(tmp_path):
+    coords = {
+        "month": pd.period_range("2020", periods=2, freq="M"),
+        "date": [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)],
+        "band": pd.cut([1, 5], [0, 2, 9]),
+        "mixed": ["a", 1],
+    }
+    with pm.Model(coords=coords):
+        pm.Normal("z", dims=tuple(coords))
+        result = pm.sample_prior_predictive(3)
+    result.to_netcdf(tmp_path / "result.nc")
+    labels = {"month": "2020-02", "date": "2020-01-02", "band": "(2, 9]", "mixed": "1"}
+    assert_array_equal(result.prior["z"].sel(labels), result.prior["z"][..., 1, 1, 1, 1])
+
+
+def test_integer_data_can_become_fractions():
+    with pm.Model():
+        x = pm.Data("x", [1, 2])
+        both = pm.Deterministic("both", np.stack([x + 1, x.astype(int)]))
+        pm.Normal("y", 0, x)
+        pm.set_data({"x": [-0.5, 2.5]})
+        assert_array_equal(pm.draw(both), [[0.5, 3.5], [0, 2]])
+        with pytest.raises(ValueError, match=r"'y' cannot use its data.*sigma=-0\.5"):
+            pm.sample()
 
 
 def test_a_pickled_model_still_follows_its_data():
