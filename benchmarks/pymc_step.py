@@ -43,11 +43,9 @@ def microseconds_per_call(model, step, moved):
 
 def main():
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    walk = ppmh.proposals.RandomWalk(scale=0.03)
     steps = {
         "pymc.Metropolis": pm.Metropolis,
         "ppmh, default": ppmh.pymc.MetropolisHastings,
-        "ppmh, random walk": lambda x: ppmh.pymc.MetropolisHastings(x, walk),
     }
     print(f"{'':30} {'µs a call':>10} {'moved':>8} {'µs a draw':>10} {'ESS per s':>10}")
     for build in (gamma, regression):

@@ -9,6 +9,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
@@ -30,6 +31,16 @@ REFUSALS = (Untranslatable, TypeError, ValueError, IndexError, NotImplementedErr
 def is_random(variable: Any) -> bool:
     op = getattr(variable.owner, "op", None)
     return isinstance(op, RandomVariable | SymbolicRandomVariable)
+
+
+def positional(variable: Any) -> Any:
+    """Return a random variable of `pymc.dims` without its named axes, and others as they are."""
+    if type(getattr(variable.owner, "op", None)).__name__ != "XRV":
+        return variable
+    from pytensor.xtensor.rewriting.vectorization import lower_rv  # PyTensor 2 warns on import
+
+    _, labelled = lower_rv.transform(None, variable.owner)
+    return labelled.owner.inputs[0]
 
 
 def _value_of(leaf: Any) -> Any:
@@ -74,7 +85,10 @@ class Expressions:
 
     def given(self, values: Mapping[Any, Any]) -> "Expressions":
         """Return a translator that also knows these variables."""
-        other = Expressions(self.known | dict(values), self.trial)
+        return self._inside(self.known | dict(values))
+
+    def _inside(self, known: Mapping[Any, Any]) -> "Expressions":
+        other = Expressions(known, self.trial)
         other.boxed = self.boxed
         return other
 
@@ -106,10 +120,23 @@ class Expressions:
             except REFUSALS as error:
                 raise Untranslatable(f"this use of {op}") from error
         if isinstance(op, OpFromGraph) and len(op.inner_inputs) == len(inputs):
-            inner = Expressions(dict(zip(op.inner_inputs, inputs, strict=True)), self.trial)
-            inner.boxed = self.boxed
+            inner = self._inside(dict(zip(op.inner_inputs, inputs, strict=True)))
             return [inner[output] for output in op.inner_outputs]
+        if type(op).__module__.startswith("pytensor.xtensor"):
+            return self._lowered(apply, inputs)
         return self._left_to_pytensor(apply, inputs)
+
+    def _lowered(self, apply: Any, inputs: Sequence[Any]) -> list[Any]:
+        """Let PyTensor rewrite an operation on named axes as ones on positions."""
+        pairs = zip(apply.inputs, inputs, strict=True)
+        stand_ins = [(x if isinstance(x, Constant) else x.type(), node) for x, node in pairs]
+        outputs = apply.op.make_node(*(x for x, _ in stand_ins)).outputs
+        with interpreted():
+            outputs = rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
+        if outputs[0].owner and type(outputs[0].owner.op) is type(apply.op):
+            raise Untranslatable(str(apply.op))
+        inner = self._inside(dict(stand_ins))
+        return [inner[output] for output in outputs]
 
     def _left_to_pytensor(self, apply: Any, inputs: Sequence[Any]) -> list[Any]:
         """Return the outputs of an unknown operation: constants, or else black boxes."""

@@ -12,7 +12,7 @@ from ppmh import distributions as d
 from ppmh import math as m
 from ppmh.distributions import Distribution
 from ppmh.graph import Node, Shape
-from ppmh.pymc.expressions import Expressions, Untranslatable, is_random
+from ppmh.pymc.expressions import Expressions, Untranslatable, is_random, positional
 from ppmh.pymc.operations import without_padding
 
 # The family, and its names for the operation's parameters. "_" marks one that PyMC fixes.
@@ -73,7 +73,7 @@ class Families:
 
     def __call__(self, variable: Any, shape: Shape | None = None) -> Distribution:
         """Without `shape`, the result has the least shape that its parameters allow."""
-        if not is_random(variable):
+        if not is_random(variable := positional(variable)):
             raise Untranslatable(f"{variable} as a distribution")
         apply, kind = variable.owner, type(variable.owner.op).__name__
         dist = self.truncated(apply) if kind == "TruncatedRV" else self.read(apply)

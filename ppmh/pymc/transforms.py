@@ -11,7 +11,7 @@ from ppmh.distributions import Distribution, transforms
 from ppmh.distributions.supports import EXTENDED, Arrays, Image, Integers, Support
 from ppmh.distributions.transforms import Transform
 from ppmh.graph import FLOAT, Node, Shape, as_node, inputs_of, placeholder, substitute
-from ppmh.pymc.expressions import Expressions
+from ppmh.pymc.expressions import Expressions, positional
 
 # These also have the same coordinates as PyMC's, and simplify with ppmh's densities.
 _SAME = {"LogTransform": transforms.log, "LogOddsTransform": transforms.logodds}
@@ -76,7 +76,7 @@ def equivalent(transform: Any, rv: Any, shape: Shape, expressions: Expressions) 
         return transforms.Chain([*positive, transforms.ordered]) if positive else transforms.ordered
     if kind == "CircularTransform":
         return transforms.circular
-    if kind == "SimplexTransform":
+    if kind == "SimplexTransform" and not hasattr(rv.type, "dims"):  # a named axis can be any
         return transforms.simplex
     return exact(transform, rv, shape, expressions)
 
@@ -85,12 +85,13 @@ def beyond_default(transform: Any, rv: Any) -> list[Any] | None:
     """Return the transforms that a user added to the family's own; None if that is replaced."""
     if transform is None:
         return []
-    default = _default_transform(rv.owner.op, rv)
+    plain = positional(rv)
+    default = _default_transform(plain.owner.op, plain)
     parts = list(getattr(transform, "transform_list", [transform]))
     if default is None:
         return parts
     first = parts[0]
-    same = type(first) is type(default)
+    same = type(first).__name__ == type(default).__name__  # `pymc.dims` has its own classes
     if same and hasattr(first, "args_fn"):
         same = first.args_fn.__code__ is default.args_fn.__code__
     return parts[1:] if same else None
@@ -124,6 +125,8 @@ class Carrier(Distribution):
             return Arrays(EXTENDED, self.event_ndim) if self.event_ndim else EXTENDED
         if isinstance(onto, Traced):
             onto = onto.given(dict(zip(self.places.values(), self.values, strict=True)))
+        if not isinstance(onto, transforms.Interval):
+            onto = transforms.Chain([onto])  # whose restriction is one condition on the whole
         return Image(onto, self.event_ndim, "a value that its transform can reach")
 
     def density(self, x: Node) -> Node:

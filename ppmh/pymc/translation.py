@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from ppmh.distributions import Distribution, LKJCholeskyCov
 from ppmh.distributions.transforms import Chain, Transform
-from ppmh.graph import Array, Node, as_array, call, toposort
+from ppmh.graph import FLOAT, Array, Node, as_array, call, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
 from ppmh.pymc.comparison import disagreements
@@ -123,8 +122,6 @@ class Translation:
             try:
                 dist = Families(self.expressions)(rv, value.shape)
                 own = self._own_transforms(transform, rv, value)
-                if is_free and dist.dtype == value.dtype:
-                    dist.support.transform()  # raises for a censored unknown
                 node = declare(lambda: dist, **own)
                 self._parts[name] = dist.logp(node if is_free else value)
                 if isinstance(dist, LKJCholeskyCov):  # PyMC normalises it otherwise
@@ -138,6 +135,8 @@ class Translation:
             event_ndim = min(getattr(rv.owner.op, "ndim_supp", 0), value.ndim)
             node = declare(lambda: Carrier.dist(value, onto, event_ndim))
         if is_free:
+            if node.dtype == FLOAT:  # raises for a censored one, whose limits no sampler reaches
+                self.model.variables[node].dist.support.transform()
             known[rv] = known[self._reference.values[name]] = node
             self.expressions.trial[node] = value
         else:
@@ -168,7 +167,8 @@ class Translation:
                 self._demote(name, str(error))
         if self.routes[name] is Route.COMPILED:
             reference.require_repeatable(name)
-            graph, shape = pt.as_tensor(reference.graphs[name]), ()
+            graph, shape = reference.graphs[name], ()
+            graph = getattr(graph, "values", graph)  # without the named axes of `pymc.dims`
             if written is None:
                 graph = graph.sum()
             else:

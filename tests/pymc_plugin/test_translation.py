@@ -6,6 +6,7 @@ import pytest
 pm = pytest.importorskip("pymc")
 
 import pytensor.tensor as pt  # noqa: E402
+from monte_carlo import assert_moments  # noqa: E402
 from tutorial_models import MODELS  # noqa: E402
 
 import ppmh  # noqa: E402
@@ -91,6 +92,7 @@ def test_other_families_are_translated_from_their_formulas():
         s = pm.HalfNormal("s")
         pm.Kumaraswamy("kumaraswamy", 1 + s, 2)
         pm.HurdleGamma("hurdle", 0.3, 2, s, observed=[0.0, 1.5])
+        pm.Moyal("sorted", 0, s, shape=3, transform=transforms.ordered, initval=[1, 2, 3])
         pm.DiscreteWeibull("discrete", 0.9, s)
         pm.CustomDist("by density", s, logp=lambda x, s: -s * x**2, shape=2)
         pm.CustomDist("by graph", s, dist=lambda s, size: pm.Normal.dist(0, s, size=size) + 2)
@@ -181,6 +183,29 @@ def test_an_expression_may_be_two_potentials():
         pm.Potential("first", tilt), pm.Potential("second", tilt)
     native = Translation(model).model
     assert sum(native.potentials).eval({native["x"]: 1.0}) == 4
+
+
+def test_named_axes():
+    dims = pytest.importorskip("pymc.dims")
+    with pm.Model(coords={"group": [1, 2], "row": [1, 2, 3]}) as model:
+        x = dims.Normal("x", 0, dims.HalfNormal("s"), dims=("group",))
+        slope = dims.Data("slope", np.arange(3.0), dims=("row",)) * dims.Beta("b", 2, 2)
+        mean = dims.Deterministic("mean", slope + x + x.sum("group"))
+        data = dims.Data("data", np.ones((3, 2)), dims=("row", "group"))
+        dims.Dirichlet("w", dims.as_xtensor(np.ones(3), dims=("row",)), core_dims=("row",))
+        dims.ZeroSumNormal("z", core_dims=("row",))
+        dims.Normal("y", mean, 1, observed=data)
+    assert slower_routes(model) <= {"z"}
+    draws = ppmh.sample(model=model, random_seed=1, compute_convergence_checks=False).posterior
+    assert draws["mean"].dims == ("chain", "draw", "row", "group")
+    assert_moments(draws["z"], 0, 2 / 3)
+
+
+def test_a_censored_unknown_is_refused():
+    with pm.Model() as model:
+        pm.Censored("x", pm.Normal.dist(), -1, 1)
+    with pytest.raises(ValueError, match="must be observed"):
+        Translation(model)
 
 
 def test_random_draws_in_a_density_are_refused():
