@@ -45,6 +45,14 @@ class _Logged(Proposal):
                 self.log.names.append(f"{unknown.name}{list(index) or ''}")
                 self.log.discrete.append(unknown.value.dtype != FLOAT)
 
+    def alternatives(self, noise: Noise) -> list[tuple[Proposal, Node, Node]]:
+        found: list[tuple[Proposal, Node, Node]] = []
+        for part, chosen, rate in self.inner.alternatives(noise):
+            logged = _Logged(part, self.log)
+            logged.block, logged.passes = self.block, part.passes
+            found.append((logged, chosen, rate))
+        return found
+
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         candidate = self.inner.propose(point, noise, turn)
         ends = [flatten(self.block.values(end))[:2] for end in (point, candidate.point)]

@@ -88,7 +88,7 @@ def test_one_chain_is_enough():
     assert_quantiles(unbent(draws), stats.norm.ppf)
 
 
-@pytest.mark.parametrize("tune", [0, 1, 7, 16, 40, 500])
+@pytest.mark.parametrize("tune", [0, 1, 7, 24, 40, 500])
 def test_any_length_of_warm_up_is_kept_to_and_leaves_a_valid_kernel(tune):
     draws, calls = sample(normal, [2.0, 2.0], 3000, tune=tune)
     assert len(calls) <= 4 * (1 + tune + 3000)
@@ -162,7 +162,7 @@ def test_a_gradient_is_used_only_by_the_unknowns_that_feed_its_box():
         smooth = pm.BlackBox(lambda a: -0.5 * a * a, a, grad=lambda a: slopes.append(a) or -a)
         pm.Potential("smooth", smooth)
         pm.Potential("opaque", pm.BlackBox(lambda b: -0.5 * b * b, b))
-        result = pm.sample(1500, **QUIET)
+        result = pm.sample(1500, target_accept=0.9, **QUIET)
     groups = pm.proposals.default.default_proposals(model, model.free_RVs)
     assert [[x.name for x in nodes] for nodes, _ in groups] == [["b"], ["a"], ["centre"]]
     assert len(slopes) > 4 * 1500

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from monte_carlo import assert_mean, assert_moments
 from scipy import stats
 
@@ -48,6 +49,14 @@ def test_a_part_adapts_as_it_would_alone():
     mixture = Mixture([AdaptiveWalk(), RandomWalk(scale=1e-3)])
     result = pm.mh_sample(lambda x: -0.5 * (x / 1e4) ** 2, 1.0, 3000, proposal=mixture, **QUIET)
     assert_moments(result.posterior["x"].values, 0, 1e8)
+
+
+def test_a_path_of_a_mixture_can_be_drawn():
+    mixture = Mixture([RandomWalk(scale=0.1), RandomWalk(scale=5.0)])
+    ax = pm.plots.path(
+        lambda x: -x @ x, [0.0, 0.0], 30, proposal=mixture, random_seed=1, ax=Figure().subplots()
+    )
+    assert any(len(np.unique(line.get_xdata())) > 3 for line in ax.lines)
 
 
 @pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, np.nan], 0.5])
