@@ -49,12 +49,12 @@ class Fitted(AdaptiveWalk):
 
     def leap(self, point: Point, walked: Node, walking: Node, noise: Noise) -> Leap:
         fit = self.approximation
-        log_q_current, *place = fit.weigh(self.block.position(point), noise)
+        log_q_current, part, white = fit.weigh(self.block.position(point), noise)
         walk_share = self._walk_share(point, log_q_current)
         afresh = noise.random() < self.fresh_share
         kind = m.where(walking | (noise.random() < walk_share), WALK, m.where(afresh, AFRESH, TURN))
         angle = m.minimum(m.exp(point[self.log_angle]) * noise.uniform(0.3, 1.3), math.pi / 2)
-        new = m.where(kind == WALK, walked, fit.move(*place, angle, afresh, noise))
+        new = m.where(kind == WALK, walked, fit.move(part, white, angle, afresh, noise))
         (log_q_new,) = fit.weigh(new)
         notes = {"kind": kind, "chosen": ~walking, "walk_share": walk_share, "log_q": log_q_new}
         return new, m.where(kind == WALK, 0.0, log_q_current - log_q_new), notes

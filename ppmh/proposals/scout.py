@@ -60,7 +60,7 @@ class Scout:
         first = strides = strides * tuner.rng.choice([-1.0, 1.0], strides.shape)
         sweeps = _MOST_SWEEPS
         if tuner.remaining is not None:
-            sweeps = min(sweeps, tuner.remaining // (3 * size + 10))
+            sweeps = min(sweeps, max(tuner.remaining - 20, 0) // (2 * size))
         if not sweeps:
             return np.abs(strides), 0.0
 

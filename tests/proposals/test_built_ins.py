@@ -14,7 +14,7 @@ CORRELATION = 0.9
 
 
 def continuous(proposal):
-    """A skewed unknown, one with a bound that its prior does not declare, and a correlated pair."""
+    """A skewed unknown, a bounded one, one behind a wall, and a correlated pair."""
     with pm.Model():
         pm.Gamma("skewed", 2, 1)
         pm.Beta("bounded", 2, 5)

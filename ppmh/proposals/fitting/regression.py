@@ -134,8 +134,8 @@ Entry = tuple[str, int, int]
 def _entries(map_: Straightening) -> Iterator[Entry]:
     """Yield the links, then the directions of the bends' parents."""
     for name in ("bends", "funnels"):
-        yield from ((name, *link) for link in np.argwhere(getattr(map_, name)))
-    for parent in np.flatnonzero(map_.bends.any(axis=1)):
+        yield from ((name, parent, child) for parent, child in np.argwhere(getattr(map_, name)))
+    for parent in np.flatnonzero(map_.bends.any(axis=1)).tolist():
         yield from (("turn", row, parent) for row in range(len(map_.turn)) if row != parent)
 
 

@@ -104,7 +104,7 @@ def candidates(draws: Array, zero: Array, effective: float) -> Iterator[tuple[St
         anchors = np.select([logged, fitted], [zero, anchor], 0.0)
         softnesses = np.select([logged, fitted], [_gaps(draws, zero), softness], _UNWARPED)
         warp = _warp(draws, anchors, softnesses, expands & fitted)
-        yield from _linked(warp, draws, effective, 2 * int(fitted.sum()), may_turn=logged.any())
+        yield from _linked(warp, draws, effective, 2 * int(fitted.sum()), bool(logged.any()))
 
 
 def logarithms(draws: Array, zero: Array) -> Straightening | None:
