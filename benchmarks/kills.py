@@ -34,7 +34,7 @@ def make_model():
 
 def run(model, path=None):
     return pm.sample(
-        300, tune=600, thin=3, model=model, checkpoint=path, cores=1, random_seed=1,
+        200, tune=150, thin=12, model=model, checkpoint=path, cores=1, random_seed=1,
         discard_tuned_samples=False, progressbar=False, compute_convergence_checks=False,
     )  # fmt: skip
 
@@ -48,9 +48,9 @@ def place(path):
     return "in sampling" if saved.posterior.sizes["draw"] else "in warm-up"
 
 
-def main(kills):
+def main(kills, seed):
     journal.SAVE_SECONDS, chains._BLOCK_SECONDS = 0.0, 0.003
-    model, rng, counts = make_model(), np.random.default_rng(0), collections.Counter()
+    model, rng, counts = make_model(), np.random.default_rng(seed), collections.Counter()
     whole = run(model)
 
     def forked(path, seconds):
@@ -85,4 +85,5 @@ def main(kills):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kills", nargs="?", type=int, default=100)
-    main(parser.parse_args().kills)
+    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    main(**vars(parser.parse_args()))
