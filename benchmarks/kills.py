@@ -2,8 +2,8 @@
 
     python benchmarks/kills.py [kills]
 
-Each run is a fork of this process, which has already compiled the model. It saves after every
-block of a few milliseconds, so that many kills strike in the middle of a save.
+Each run is a fork of this process, which has already compiled the model. It saves every few
+milliseconds, so that many kills strike in the middle of a save.
 """
 
 import argparse
@@ -34,9 +34,14 @@ def make_model():
 
 def run(model, path=None):
     return pm.sample(
-        200, tune=150, thin=12, model=model, checkpoint=path, cores=1, random_seed=1,
+        200, tune=150, thin=30, model=model, checkpoint=path, cores=1, random_seed=1,
         discard_tuned_samples=False, progressbar=False, compute_convergence_checks=False,
     )  # fmt: skip
+
+
+def run_saving_often(model, path):
+    journal.SAVE_SECONDS, chains._BLOCK_SECONDS = 0.001, 0.003
+    run(model, path)
 
 
 def place(path):
@@ -49,12 +54,13 @@ def place(path):
 
 
 def main(kills, seed):
-    journal.SAVE_SECONDS, chains._BLOCK_SECONDS = 0.0, 0.003
     model, rng, counts = make_model(), np.random.default_rng(seed), collections.Counter()
     whole = run(model)
 
     def forked(path, seconds):
-        child = multiprocessing.get_context("fork").Process(target=run, args=(model, path))
+        child = multiprocessing.get_context("fork").Process(
+            target=run_saving_often, args=(model, path)
+        )
         child.start()
         child.join(seconds)
         child.kill()
@@ -69,7 +75,8 @@ def main(kills, seed):
             path.unlink(missing_ok=True)
             exit_code = forked(path, rng.uniform(0, duration))
             assert exit_code <= 0, "a run failed by itself"
-            if exit_code == 0:
+            if exit_code == 0:  # it ended first, so runs are now quicker than the one timed
+                duration *= 0.9
                 continue
             counts["kills"] += 1
             counts["of which in the middle of a save"] += Path(f"{path}-journal").exists()
