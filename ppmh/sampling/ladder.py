@@ -1,6 +1,7 @@
 """The temperatures of parallel tempering: the first ladder, and the warm-up that adapts it."""
 
 import copy
+import itertools
 import math
 from collections.abc import Generator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from ppmh.graph import Array, as_array
 from ppmh.proposals.base import Proposal, Tuner, WarmUp, Window, interleave
+from ppmh.proposals.fitted import Fitted
 from ppmh.proposals.hamiltonian import Hamiltonian
 from ppmh.sampling.rungs import Rungs, RungTuner
 
@@ -20,7 +22,7 @@ _ROUNDS = (20, 20, 30, 30, 40, 60, 80, 120)  # iterations between changes of the
 _GOOD_RATE, _LEAST_RATE = 0.35, 0.15
 _HOT, _FIRST_HOTTEST, _HOTTEST = math.log(1e3), math.log(1e4), math.log(1e15)
 _SHARES = (0.12, 0.18, 0.5)  # of a fixed `tune`: proposals, ladder, proposals; burn-in follows
-_CAUTION = 0.5  # the share of paths with small steps, for narrower modes than warm-up has seen
+_CAUTION = 0.5  # the share of Hamiltonian paths that take small steps
 _LONGEST_MOVE = 1.5  # of the hottest log-temperature in one round
 
 
@@ -86,7 +88,8 @@ class Ladder:
     """Warms up a tempered run: proposals, then temperatures, then proposals again.
 
     Proposals adapt while swaps are off. Each chain then stays in one mode at the cold rungs, so
-    they learn the modes' shape and not the distance between them.
+    they learn the modes' shape and not the distance between them. Only the fitted default, whose
+    mixture can hold several modes, is shown them all.
     """
 
     def __init__(self, rungs: Rungs, proposals: Sequence[Proposal], keeps_ends: bool) -> None:
@@ -105,17 +108,15 @@ class Ladder:
         first, ladder, last = (None if tune is None else int(tune * share) for share in _SHARES)
         path.centre_on_starts(tuner)
         rates = np.full(self.rungs.count - 1, _GOOD_RATE)
-        draws = yield from self._adapt_proposals(tuner, first)
+        draws = yield from self._adapt_proposals(tuner, first, swapping=False)
+        fits_modes = any(isinstance(proposal, Fitted) for proposal in self.proposals)
         for _ in range(2 if tune is None else 1):
             refitted = draws is not None and path.fit(tuner, draws)
             before = self._heats(tuner)
             rates = yield from self._adapt_ladder(tuner, ladder, rates)
             if tune is None and not refitted and np.abs(self._heats(tuner) - before).max() < 1:
                 break
-            draws = yield from self._adapt_proposals(tuner, last)
-        for proposal in self.proposals:
-            if isinstance(proposal, Hamiltonian):
-                tuner[proposal.caution] = tuner[self.rungs.hot[proposal.caution]] = _CAUTION
+            draws = yield from self._adapt_proposals(tuner, last, swapping=fits_modes)
         # The modes get their weights only once points have gone round the ladder.
         round_trip = 2 * self.rungs.count * (1 + np.sum(1 / np.maximum(rates, 0.01) - 1))
         trips = 1 if self.rungs.target.boxes else 3  # a black box makes them dear
@@ -138,9 +139,9 @@ class Ladder:
         return rates
 
     def _adapt_proposals(
-        self, tuner: Tuner, budget: int | None
+        self, tuner: Tuner, budget: int | None, swapping: bool
     ) -> Generator[int, Window, Array | None]:
-        """Run every rung's warm-up from the beginning. Return the later half of the cold draws."""
+        """Run every rung's warm-up afresh. Without swaps, return the later cold draws."""
         rungs, target = self.rungs, self.rungs.target
         if budget == 0:
             return None
@@ -149,7 +150,7 @@ class Ladder:
             tuner[node] = firsts[node]
         views: list[Any] = [RungTuner(tuner, rungs, rung, budget) for rung in range(rungs.count)]
         schedule = interleave({f"{n}/": self._of_one_rung(view) for n, view in enumerate(views)})
-        tuner[rungs.swapping] = False
+        tuner[rungs.swapping] = swapping
         pieces, done = [], 0
         try:
             wanted = next(schedule, None)
@@ -168,7 +169,16 @@ class Ladder:
         finally:
             schedule.close()
             tuner[rungs.swapping], tuner[rungs.chosen] = True, 0
-        return np.concatenate(pieces, axis=1)[:, done // 2 :] if done >= 20 else None
+        self._keep_local_moves(views)
+        return (
+            np.concatenate(pieces, axis=1)[:, done // 2 :] if done >= 20 and not swapping else None
+        )
+
+    def _keep_local_moves(self, views: Sequence[Tuner]) -> None:
+        """A point in a mode that warm-up has not seen must move too, or it never cools down."""
+        for proposal, view in itertools.product(self.proposals, views):
+            if isinstance(proposal, Hamiltonian):
+                view[proposal.caution] = _CAUTION
 
     def _of_one_rung(self, view: Tuner) -> WarmUp:
         return interleave({f"{n}/": _warm_up(p, view) for n, p in enumerate(self.proposals)})
