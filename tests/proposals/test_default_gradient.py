@@ -81,6 +81,8 @@ LATENT = {
         WALK,
         lambda s: pm.GaussianRandomWalk("f", 0, s, init_dist=pm.Normal.dist(0, s), shape=20),
     ),
+    "known factor": (SMOOTH, lambda s: s * (np.linalg.cholesky(SMOOTH) @ pm.Normal("f", shape=20))),
+    "ridge": (WALK, lambda s: np.linalg.cholesky(WALK) @ pm.Normal("f", 0, s, shape=20)),
     "steps": (WALK, lambda s: pm.math.cumsum(s * pm.Normal("f", shape=20))),
     "AR": (DECAY, lambda s: pm.AR("f", 0.8, s, init_dist=pm.Normal.dist(0, s), shape=20)),
 }

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ppmh.distributions import Normal
 from ppmh.graph import Node, as_node, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.control import CALL
@@ -14,13 +17,15 @@ from ppmh.graph.reductions import CUMSUM
 from ppmh.graph.views import RESHAPE, TRANSPOSE, View
 from ppmh.model.recentring.base import Recentring
 from ppmh.model.recentring.correlated import CentredVectors, MultipliedVectors
-from ppmh.model.recentring.independent import Independent
+from ppmh.model.recentring.independent import Independent, Rotated
 from ppmh.model.recentring.markov import Series
 
 if TYPE_CHECKING:
     from ppmh.model.target import Target, Unknown
 
 _MOST_MATRIX_WORK = 10**9  # products per evaluation; beyond it a map costs more than it saves
+_ROTATED_SIZES = range(2, 1001)
+_TOO_LARGE_FOR_THE_METRIC = 257  # which undoes fixed correlations of fewer elements by itself
 
 
 class _Finder:
@@ -79,11 +84,35 @@ class _Finder:
             return None
         return MultipliedVectors(self.target, unknown, float(scale), views, user)
 
+    def _rotated(self, unknown: Unknown, scale: Node) -> Recentring | None:
+        """Recognise `matrix @ x` for spherical normal x, a known matrix and an unknown scale."""
+        x, factor = unknown.coordinate, as_node(1.0)
+        if not isinstance(unknown.dist, Normal) or scale.shape or x.shape != (x.size,):
+            return None
+        node, matrix = x, None
+        while (user := self._only_user(node)) is not None:
+            other = user.inputs[user.inputs[0] is node] if len(user.inputs) == 2 else node
+            if user.op is ew.multiply and not other.shape and self._usable(other):
+                factor *= other
+            elif user.op is MATMUL and matrix is None and other.is_constant and other.ndim == 2:
+                matrix = other.attr if other is user.inputs[0] else other.attr.T
+            elif user.op is not RESHAPE:
+                break
+            node = user
+        if matrix is None or matrix.shape[1] != x.size or x.size not in _ROTATED_SIZES:
+            return None
+        known = scale.is_constant and factor.is_constant
+        if (known and x.size < _TOO_LARGE_FOR_THE_METRIC) or not np.isfinite(matrix).all():
+            return None
+        return Rotated(self.target, unknown, factor, matrix / (np.abs(matrix).max() or 1.0))
+
     def _scalar_family(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
         x = unknown.coordinate
         if unknown.value is x:
             own = set(toposort([self.priors[unknown.name]], {x, *unknown.dist.nodes()}))
             self.users[x] = [user for user in self.users[x] if user not in own]
+        if (rotated := self._rotated(unknown, scale)) is not None:
+            return rotated
         shift, factor, following = self._affine_effect(x)
         if loc.is_constant and scale.is_constant and factor.is_constant:
             return self._multiplied(unknown, loc, scale)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, as_node, gradient
+from ppmh.graph import Array, Node, as_node, gradient
 from ppmh.model.recentring.base import Recentring
 
 if TYPE_CHECKING:
@@ -43,3 +43,23 @@ class Independent(Recentring):
         own = [t.elements.sum() for t in self.target.terms if t.name == self.unknown.name]
         (prior_slope,) = gradient(sum(own, as_node(0.0)), [self.unknown.coordinate])
         return (coordinate_slope - prior_slope) / (self.spread * self.parts[-1])
+
+
+class Rotated(Independent):
+    """Elements with one prior, seen through a known matrix: ridge regression, splines, kernels.
+
+    Along the matrix's singular vectors the data's curvature is nearly diagonal, and a spherical
+    prior looks the same.
+    """
+
+    def __init__(self, target: Target, unknown: Unknown, factor: Node, matrix: Array) -> None:
+        x, prior = unknown.coordinate, unknown.dist.location_scale()
+        assert prior is not None
+        self.axes = as_node(np.linalg.eigh(matrix.T @ matrix)[1])
+        loc = m.broadcast_to(prior[0], x.shape) @ self.axes
+        parts = [x @ self.axes, loc, prior[1], as_node(0.0), factor]
+        Recentring.__init__(self, target, unknown, parts, factor * parts[0])
+
+    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
+        rotated, log_jacobian = super().restored(coordinate, parts)
+        return self.axes @ rotated, log_jacobian
