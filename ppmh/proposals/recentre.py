@@ -11,11 +11,16 @@ _MOST_SEPARATE_PROBES = 4
 
 
 def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
-    """For each map: its effect, the data's slope in that, and its parts."""
+    """For each map: its effect, the data's slope in that per unit weight, the weight, its parts."""
     by_unknown = dict(zip(block.unknowns, gradients, strict=True))
     rewritten = block.target.rewritten
     return {
-        each: [rewritten(each.effect), each.slope(by_unknown[each.unknown]), *each.parts]
+        each: [
+            rewritten(each.effect),
+            each.slope(by_unknown[each.unknown]) / each.weight,
+            each.weight,
+            *each.parts,
+        ]
         for each in block.target.recentrings
         if each.unknown in by_unknown
     }
@@ -65,7 +70,8 @@ def recentre(tuner: Tuner, probes: Probes, chains: Array | slice) -> None:
             pull = _middle(pull[chains], tuner[each.pull])
             fits[each] = precision, np.where(precision > 0, pull, 0.0)
     for each, (precision, pull) in fits.items():
-        coordinate = np.asarray(each.standardised(here[each][2:], precision, pull))
+        _, _, weight, *parts = here[each]
+        coordinate = np.asarray(each.standardised(parts, weight * precision, weight * pull))
         if np.isfinite(coordinate).all():
             tuner[each.precision], tuner[each.pull] = precision, pull
             tuner[each.unknown.coordinate] = coordinate

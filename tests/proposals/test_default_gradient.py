@@ -224,3 +224,16 @@ def test_a_chain_far_along_a_curved_ridge_rejoins_the_rest(start):
         far = dict(zip(["top", "gap", "rate"], start, strict=True))
         posterior = fit(initvals=[far, *[{"top": 2.6, "gap": 1.0, "rate": 0.87}] * 3])
     assert_mixes(posterior, "top", "rate")
+
+
+@pytest.mark.parametrize("form", ["walk", "ridge", "MvNormal"])
+def test_noise_that_may_be_far_smaller_than_the_latent_values(form):
+    cov, declare = LATENT[form]
+    y = np.linalg.cholesky(cov + 0.01 * np.eye(20)) @ np.random.default_rng(7).normal(size=20)
+    with pm.Model():
+        latent = declare(pm.LogNormal("scale", 0, 1e-4))
+        pm.Normal("y", latent, pm.HalfNormal("noise", 1), observed=y)
+        posterior = fit(1000)
+    exact = scale_quantiles(lambda s: marginal(y, cov + s**2 * np.eye(20)), stats.halfnorm())
+    assert_quantiles(posterior["noise"], exact)
+    assert_mixes(posterior, "noise", "f")

@@ -27,10 +27,13 @@ class Recentring:
         self.target, self.unknown, self.plain = target, unknown, unknown.coordinate
         self.parts = self.plain_parts = parts
         self.effect = effect
+        self.weight = as_node(1.0)  # scales precision and pull, if the data's noise is unknown
         self.precision = target.setting(np.zeros(effect.shape))
         self.pull = target.setting(np.zeros(effect.shape))
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
         """Return `plain` at a coordinate, and the terms of the log-Jacobian."""
         raise NotImplementedError
 
@@ -46,8 +49,9 @@ class Recentring:
         """Give the variable its new coordinate in `stage`, and return the log-Jacobian."""
         coordinate = placeholder(self.unknown.name, self.parts[0].shape)
         self.unknown.coordinate = coordinate
-        others = substitute_into(self.parts[1:], stage)
-        stage[self.plain], log_jacobian = self.restored(coordinate, others)
+        self.weight, *others = substitute_into([self.weight, *self.parts[1:]], stage)
+        data = self.weight * self.precision, self.weight * self.pull
+        stage[self.plain], log_jacobian = self.restored(coordinate, others, *data)
         self.parts = [*substitute_into(self.parts[:1], stage), *others]
         return log_jacobian
 

@@ -30,8 +30,10 @@ def _white_given_data(base: Node, factor: Node, precision: Any, pull: Any) -> tu
 class _Correlated(Recentring):
     """Its parts are (rows, base, factor)."""
 
-    def white(self, coordinate: Node, base: Node, factor: Node) -> tuple[Node, Node]:
-        root, centre = _white_given_data(base, factor, self.precision, self.pull)
+    def white(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        root, centre = _white_given_data(parts[0], parts[1], precision, pull)
         white = solve_triangular(root, centre + coordinate[..., None], transposed=True)
         return white[..., 0], -m.log(m.diagonal(root))
 
@@ -59,9 +61,11 @@ class CentredVectors(_Correlated):
         super().__init__(target, unknown, [rows, base, factor], rows)
         self.plain_slope = data_slope(target, unknown, x).reshape(rows.shape)
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
         base, factor = parts
-        white, log_jacobian = self.white(coordinate, base, factor)
+        white, log_jacobian = self.white(coordinate, parts, precision, pull)
         rows = base + white @ factor.T
         return rows.reshape(self.plain.shape), log_jacobian + m.log(m.diagonal(factor))
 
@@ -88,8 +92,10 @@ class MultipliedVectors(_Correlated):
     def _as_rows(self, matrix: Node) -> Node:
         return matrix if self.by_rows else matrix.T
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
-        white, log_jacobian = self.white(coordinate, *parts)
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        white, log_jacobian = self.white(coordinate, parts, precision, pull)
         value: Any = self._as_rows(self.scale * white)
         for view in reversed(self.views):
             value = view.op.pullback(view, value, 0)  # a permutation's transpose undoes it

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ppmh.distributions import Normal
-from ppmh.graph import Node, as_node, toposort
+from ppmh.graph import Node, as_node, inputs_of, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.control import CALL
 from ppmh.graph.indexing import GATHER
@@ -121,6 +122,27 @@ class _Finder:
             return Series(self.target, unknown, parts, following)
         return Independent(self.target, unknown, shift, factor)
 
+    @cached_property
+    def _noise_by_input(self) -> dict[Node, set[Node | None]]:
+        """The noise scale of each likelihood whose location a coordinate affects; else None."""
+        target, noise = self.target, defaultdict(set)
+        for variable in target.model.variables.values():
+            if variable.observed is not None:
+                dist = variable.dist.map(target.resolve)
+                location, scale = dist.location_scale() or (None, None)
+                located = set(inputs_of([] if location is None else [location]))
+                for node in inputs_of(dist.nodes()):
+                    noise[node].add(scale if node in located else None)
+        return noise
+
+    def _data_weight(self, x: Node) -> Node:
+        """Return the data's precision, if all the data on x has one unknown noise level."""
+        scales = self._noise_by_input[x]
+        scale = next(iter(scales)) if len(scales) == 1 else None
+        if scale is None or scale.shape or scale.is_constant or not self._usable(scale):
+            return as_node(1.0)
+        return ew.square(1 / scale)
+
     def map_for(self, unknown: Unknown) -> Recentring | None:
         dist, x = unknown.dist, unknown.coordinate
         found = None
@@ -132,6 +154,8 @@ class _Finder:
             found = Series(self.target, unknown, [*series, 0.0, 1.0], x)
         elif (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
             found = CentredVectors(self.target, unknown, *vector)
+        if found is not None:
+            found.weight = self._data_weight(x)
         self.waiting.discard(x)
         return found
 

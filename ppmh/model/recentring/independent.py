@@ -30,8 +30,10 @@ class Independent(Recentring):
         assert prior is not None
         super().__init__(target, unknown, [x, *prior, shift, factor], shift + factor * x)
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
-        mean, self.spread = _moments(*parts, self.precision, self.pull)  # type: ignore[call-arg]
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        mean, self.spread = _moments(*parts, precision, pull)  # type: ignore[call-arg]
         return mean + self.spread * coordinate, m.log(self.spread)
 
     def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
@@ -60,6 +62,8 @@ class Rotated(Independent):
         parts = [x @ self.axes, loc, prior[1], as_node(0.0), factor]
         Recentring.__init__(self, target, unknown, parts, factor * parts[0])
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
-        rotated, log_jacobian = super().restored(coordinate, parts)
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        rotated, log_jacobian = super().restored(coordinate, parts, precision, pull)
         return self.axes @ rotated, log_jacobian

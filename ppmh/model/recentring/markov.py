@@ -44,9 +44,11 @@ class Series(Recentring):
         super().__init__(target, unknown, [x, *parts], series)
         self.plain_slope = data_slope(target, unknown, series)
 
-    def restored(self, coordinate: Node, parts: list[Node]) -> tuple[Node, Node]:
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
         weight, drift, scale, loc, spread = parts
-        precision, pull, shrinkage = _looking_ahead(weight, drift, scale, self.precision, self.pull)
+        precision, pull, shrinkage = _looking_ahead(weight, drift, scale, precision, pull)
         noise = m.sqrt(shrinkage) * coordinate
         steps = shrinkage * (drift + m.square(scale) * pull) + scale * noise
         series = linear_recurrence(shrinkage * weight, steps)
