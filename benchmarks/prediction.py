@@ -62,6 +62,7 @@ TASKS = {
 
 def seconds(pm, build, task, draws):
     times = []
+    np.ones(10**8)  # a virtual machine charges whoever first touches this much memory
     with build(pm):
         for _ in range(3):
             began = time.perf_counter()

@@ -22,7 +22,7 @@ from ppmh.sampling.progress import Progress
 Values = dict[Node, Array]  # each with a leading axis of rows
 Rule = Callable[..., Array]
 
-_MOST_NUMPY_WORK = 2e7  # elements that NumPy computes in about the time of a compilation
+_MOST_NUMPY_WORK = 1e7  # additions that NumPy does in about the time of a compilation
 _CHUNK_ELEMENTS = 1 << 19  # keeps temporary arrays near the processor
 _CALLS_PER_CHUNK = 64  # lets a slow black box show progress
 
@@ -60,6 +60,15 @@ def _rule(node: Node) -> Rule | None:
     return None
 
 
+def _cost(node: Node) -> int:
+    """Return roughly how many additions NumPy's work on one row is worth."""
+    if node.op in (SLICE, RESHAPE, TRANSPOSE, BROADCAST):
+        return 0
+    size = max(x.size for x in (node, *node.inputs) if not x.is_constant)
+    is_special = isinstance(node.op, Elementwise) and node.op.rule == "real"
+    return size * (6 if is_special and node.op.name != "divide" else 1)
+
+
 class Evaluator:
     """Adds some nodes' values to those of the `known` nodes."""
 
@@ -73,7 +82,7 @@ class Evaluator:
                 raise ValueError(f"{node!r} is not a variable of this model, and has no value.")
         self.widest = max((node.size for node in (*steps, *self.inputs)), default=1)
         self.calls_python = any(node.op is CALL for node in steps)
-        work = rows * sum(x.size for x in steps if x.op not in (SLICE, RESHAPE, TRANSPOSE))
+        work = rows * sum(map(_cost, steps))
         self._rules = {x: _rule(x) for x in steps} if work <= _MOST_NUMPY_WORK else None
         if self._rules is None or None in self._rules.values():
             stand_ins = {x: placeholder("known", x.shape, x.dtype) for x in self.inputs}
