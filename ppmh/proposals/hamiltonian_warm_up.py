@@ -11,7 +11,7 @@ from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, WarmUp, Window
 from ppmh.proposals.metric import Fit, fisher_fit
 from ppmh.proposals.mixing import slowest_correlation
-from ppmh.proposals.recentre import Probes, recentre
+from ppmh.proposals.recentre import Probes, Recentrer
 
 if TYPE_CHECKING:
     from ppmh.proposals.hamiltonian import Hamiltonian
@@ -33,7 +33,7 @@ def _middle(values: Array) -> float:
 
 class HamiltonianWarmUp:
     def __init__(self, proposal: Hamiltonian, tuner: Tuner, probes: Probes) -> None:
-        self.proposal, self.tuner, self.probes = proposal, tuner, probes
+        self.proposal, self.tuner, self.recentrer = proposal, tuner, Recentrer(tuner, probes)
         self.target, self.size = proposal.block.target, proposal.block.size
         # How much the log-density varies at equilibrium, and so what counts as level.
         self.noise = math.sqrt(sum(x.size for x in self.target.coordinates) / 2)
@@ -64,7 +64,7 @@ class HamiltonianWarmUp:
     def _first_guess(self) -> None:
         """Scale each coordinate by how its gradient differs between the starting points."""
         tuner, proposal = self.tuner, self.proposal
-        recentre(tuner, self.probes, self.leaders)
+        self.recentrer.refit(self.leaders)
         (g,) = tuner.refresh([proposal.gradient])
         x = np.hstack([tuner[x].reshape(tuner.chains, -1) for x in proposal.block.coordinates])
         fit = fisher_fit(x - x[0], g - g[0], self.fit, correlations=False)
@@ -143,7 +143,7 @@ class HamiltonianWarmUp:
             step, offsets = self._adopt_steps(window)
             volumes, _ = self._refit(window, length // 4, dense or number >= 2)
             if number < 2 or self.apart.any():
-                recentre(tuner, self.probes, self.leaders)
+                self.recentrer.refit(self.leaders)
             # A new metric changes the best step by an unknown amount, so lean to a sane one.
             rates = window["accepted"].mean(axis=1)
             step = max(step, math.sqrt(step * 0.5)) if rates.mean() > 0.2 else step
@@ -168,7 +168,7 @@ class HamiltonianWarmUp:
         length = self._length(max(400, 8 * min(self.size, 100)), 30, 150)
         if tuner.remaining is not None:
             length = max(1, min(tuner.remaining // 4, 4 * length))
-        recentre(tuner, self.probes, self.leaders)
+        self.recentrer.refit(self.leaders)
         tuner[proposal.gain] = 0.3
         self._set_path(self.step, min(QUARTER_TURN, 32 * self.step), 0.12)
         stalled, slowest = False, 1.0

@@ -33,9 +33,9 @@ def test_neals_funnel_has_both_tails_of_its_scale():
     assert_moments(posterior["x"] / np.exp(posterior["v"] / 2), 0, 1)
 
 
-def scale_quantiles(log_likelihood, prior):
+def scale_quantiles(log_likelihood, prior, top=None):
     """Return the posterior quantile function of one scale parameter, by quadrature."""
-    grid = np.linspace(1e-4, prior.ppf(1 - 1e-9), 3000)
+    grid = np.linspace(1e-4, top or prior.ppf(1 - 1e-9), 3000)
     log_density = np.array([log_likelihood(scale) for scale in grid]) + prior.logpdf(grid)
     weights = np.exp(log_density - log_density.max())
     cdf = (np.cumsum(weights) - weights / 2) / weights.sum()
@@ -237,3 +237,22 @@ def test_noise_that_may_be_far_smaller_than_the_latent_values(form):
     exact = scale_quantiles(lambda s: marginal(y, cov + s**2 * np.eye(20)), stats.halfnorm())
     assert_quantiles(posterior["noise"], exact)
     assert_mixes(posterior, "noise", "f")
+
+
+def test_coupled_weights_whose_scales_span_many_orders():
+    x, frequencies = np.linspace(-1, 1, 100), np.pi * np.arange(1, 31) / 3
+    basis = np.sin(frequencies * (x[:, None] + 1.5))
+    y = np.sin(5 * x) + np.random.default_rng(6).normal(0, 0.3, 100)
+    with pm.Model() as model:
+        length = pm.InverseGamma("length", 4, 1)
+        weights = pm.math.exp(-0.25 * (length * frequencies) ** 2) * pm.Normal("raw", shape=30)
+        pm.Normal("y", basis @ weights, 0.3, observed=y)
+
+    def evidence(length):
+        return marginal(
+            y, basis * np.exp(-0.5 * (length * frequencies) ** 2) @ basis.T + 0.09 * np.eye(100)
+        )
+
+    exact = scale_quantiles(evidence, stats.invgamma(4), top=1.0)
+    for seed in range(4):
+        assert_quantiles(fit(1000, model=model, random_seed=seed)["length"], exact)

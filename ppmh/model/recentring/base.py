@@ -22,6 +22,7 @@ class Recentring:
     """
 
     plain_slope: Node
+    by_element = False  # whether each element of the coordinate moves one of the effect
 
     def __init__(self, target: Target, unknown: Unknown, parts: list[Node], effect: Node) -> None:
         self.target, self.unknown, self.plain = target, unknown, unknown.coordinate

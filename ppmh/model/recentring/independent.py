@@ -25,6 +25,8 @@ def _moments(loc: Any, scale: Any, shift: Any, factor: Any, precision: Any, pull
 class Independent(Recentring):
     """A centred model has an unknown prior scale, and a non-centred one an unknown factor."""
 
+    by_element = True
+
     def __init__(self, target: Target, unknown: Unknown, shift: Node, factor: Node) -> None:
         x, prior = unknown.coordinate, unknown.dist.location_scale()
         assert prior is not None
