@@ -24,13 +24,13 @@ def _points(model: Model, start: Mapping[str, Array]) -> Iterator[dict[Node, Arr
                 transform = variable.transform_for(variable.dist)
                 free = transform.forward(value).eval(point)
                 free = np.where(np.isfinite(free), free, 0.0)
-                free = as_node(free + rng.uniform(-scatter, scatter, free.shape))
-                point[node] = transform.backward(free).eval(point)
+                free += rng.uniform(-scatter, scatter, free.shape)
+                point[node] = transform.backward(as_node(free)).eval(point)
             else:
                 moved = value + rng.integers(-1, 2, node.shape) * (scatter > _SCATTERS[0])
                 inside = variable.dist.support.contains(moved).eval(point)
-                inside = inside.all() if variable.dist.event_shape else inside
-                point[node] = np.where(inside, moved, value)
+                is_joint = bool(variable.dist.event_shape)
+                point[node] = np.where(inside.all() if is_joint else inside, moved, value)
         yield point
 
 
@@ -57,7 +57,7 @@ def disagreements(
     final = {node: placeholder(str(node.name), node.shape, node.dtype) for node in model.free_RVs}
     nodes = substitute(parts.values(), final)
     deterministics = {node.name for node in model.deterministics}
-    wrong, offsets = set(), dict[str, Array]()
+    wrong, offsets = set(), dict[str, Array | int]()
     for point in _points(model, reference.start):
         try:
             theirs = reference.at({str(node.name): value for node, value in point.items()})

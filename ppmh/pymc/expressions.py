@@ -130,7 +130,7 @@ class Expressions:
         """Let PyTensor rewrite an operation on named axes as ones on positions."""
         pairs = zip(apply.inputs, inputs, strict=True)
         stand_ins = [(x if isinstance(x, Constant) else x.type(), node) for x, node in pairs]
-        outputs = apply.op.make_node(*(x for x, _ in stand_ins)).outputs
+        outputs: Any = apply.op.make_node(*(x for x, _ in stand_ins)).outputs
         with interpreted():
             outputs = rewrite_graph(outputs, include=("lower_xtensor",), clone=False)
         if outputs[0].owner and type(outputs[0].owner.op) is type(apply.op):

@@ -73,7 +73,7 @@ class PyTensorBox(_Rows):
         with interpreted():
             total = rewrite_pregrad((self.output * cotangent).sum())
         try:
-            slopes = pytensor.grad(total, real, disconnected_inputs="ignore")
+            slopes: Any = pytensor.grad(total, real, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError, AttributeError):  # the ways to have none
             return None
         return cotangent, pt.concatenate([pt.as_tensor(slope).ravel() for slope in slopes])

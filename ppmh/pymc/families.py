@@ -106,7 +106,7 @@ class Families:
 
     def spread(self, sigma: Any) -> dict[str, Node]:
         """PyMC writes a precision as `abs(tau) ** -0.5 * sign(tau)`."""
-        factors = _made_by(sigma, "Mul") or ()
+        factors = _made_by(sigma, "Mul") or []
         if len(factors) == 2 and (signed := _made_by(factors[1], "Sign")):
             power = _made_by(factors[0], "Pow")
             size = power and _made_by(power[0], "Abs")

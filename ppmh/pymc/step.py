@@ -24,7 +24,7 @@ class MetropolisHastings(BlockedStep):
 
     name = "ppmh"
     # Steps that share a statistic must declare one type, and this is that of `pymc.Metropolis`.
-    stats_dtypes_shapes = {"accepted": (np.float64, [])}
+    stats_dtypes_shapes: dict[str, Any] = {"accepted": (np.float64, [])}
 
     def __new__(cls, vars: Any = None, *args: Any, **options: Any) -> Any:
         model = modelcontext(options.get("model"))
