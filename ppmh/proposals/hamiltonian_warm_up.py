@@ -203,6 +203,8 @@ class HamiltonianWarmUp:
             if last:
                 break
         tuner[proposal.gain] = 0.15
+        while tuner.remaining is not None and tuner.remaining > 2 * length + _SHORTEST_WINDOW:
+            yield length  # a long `tune` must not be held in memory all at once
         window = yield length if tuner.remaining is None else max(tuner.remaining, 1)
         step, offsets = self._adopt_steps(window)
         self._set_path(step, self.duration, self.jitter)
