@@ -156,15 +156,15 @@ def aimed_at(target_accept: float | None, steps: Sequence[Assignment]) -> Sequen
     """Return the steps with this acceptance rate as the aim of the default Hamiltonian."""
     if target_accept is None:
         return steps
-    tunable = [each.is_default and isinstance(each.proposal, Hamiltonian) for each in steps]
-    if not any(tunable):
+    aimed = [
+        dataclasses.replace(each, proposal=type(each.proposal)(target_accept))
+        if each.is_default and isinstance(each.proposal, Hamiltonian)
+        else each
+        for each in steps
+    ]
+    if all(new is old for new, old in zip(aimed, steps, strict=True)):
         raise ValueError(
             "`target_accept` tunes the default Hamiltonian proposal, which no variable of this "
             "run uses. Leave it out, or give it to pm.proposals.Hamiltonian."
         )
-    return [
-        dataclasses.replace(each, proposal=type(each.proposal)(target_accept))
-        if is_tunable
-        else each
-        for each, is_tunable in zip(steps, tunable, strict=True)
-    ]
+    return aimed
