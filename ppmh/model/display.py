@@ -160,7 +160,7 @@ def as_graphviz(
     try:
         import graphviz
     except ImportError:
-        raise ImportError("Drawing a model needs graphviz: pip install 'ppmh[graphviz]'.") from None
+        raise ImportError("Drawing a model needs graphviz: pip install graphviz.") from None
     lines = lines_of(model)
     edges = [(parent, line.name) for line in lines for parent in line.parents]
     if var_names is not None:

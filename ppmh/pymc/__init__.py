@@ -3,7 +3,7 @@
 try:
     import pymc  # noqa: F401
 except ModuleNotFoundError as error:
-    error.add_note("ppmh.pymc needs PyMC. Install it with: pip install 'ppmh[pymc]'")
+    error.add_note("ppmh.pymc needs PyMC. In ppmh's source folder, run: pip install '.[pymc]'")
     raise
 
 from ppmh.pymc.step import MetropolisHastings
