@@ -128,6 +128,10 @@ class Callback:
         """Return a cheaper call with the same result, if there is one."""
         return None
 
+    def rebuild(self, inputs: tuple[Node, ...]) -> Node:
+        """Return the call on other inputs: whether it is needed, and its arguments."""
+        return CALL(*inputs, attr=self)
+
 
 class _Call(Op):
     """Inputs are (needed, *arguments). Where `needed` is false, the result is zero."""
@@ -148,6 +152,9 @@ class _Call(Op):
 
     def simplify(self, node: Node) -> Node | None:
         return node.attr.simplify(node)
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return node.attr.rebuild(inputs)
 
 
 CALL = _Call("call")

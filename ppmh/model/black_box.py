@@ -23,9 +23,10 @@ from ppmh.graph import (
     call,
     inputs_of,
 )
+from ppmh.graph.lengths import can_change
 from ppmh.graph.node import Symbol
 from ppmh.graph.noise import keyed_generator
-from ppmh.graph.views import as_shape
+from ppmh.graph.replay import lengths_in, present_shape
 from ppmh.model.target import KEY
 
 _noisy_boxes: weakref.WeakKeyDictionary[Symbol, int] = weakref.WeakKeyDictionary()
@@ -73,7 +74,8 @@ class BoxCall(Callback):
         return isinstance(other, BoxCall) and self._identity() == other._identity()
 
     def _identity(self) -> tuple[Any, ...]:
-        return type(self), self._origin, *sorted((at, id(x)) for at, x in self._bound.items())
+        bound = sorted((at, id(x)) for at, x in self._bound.items())
+        return type(self), self._origin, self.shape, *bound
 
     def __str__(self) -> str:
         return f"black box `{getattr(self.function, '__name__', type(self.function).__name__)}`"
@@ -185,6 +187,32 @@ class BoxFunction(BoxCall):
         return m.reshape(m.ravel(cotangent) @ part, arguments[position].shape)
 
 
+class _ResizingBox(Callback):
+    """A box whose shape follows changeable data. Its last arguments are the lengths."""
+
+    def __init__(self, box: BoxFunction) -> None:
+        self.box, self.shape = box, box.shape
+        self.has_gradient, self.noisy = box.has_gradient, box.noisy
+
+    def __str__(self) -> str:
+        return str(self.box)
+
+    def _sized(self, lengths: Sequence[Any]) -> BoxFunction:
+        box = copy.copy(self.box)
+        box.shape = present_shape(lengths)
+        return box
+
+    def __call__(self, *rows: Array) -> Any:
+        axes = len(self.shape)
+        return self._sized([length[0] for length in rows[-axes:]])(*rows[:-axes])
+
+    def rebuild(self, inputs: tuple[Node, ...]) -> Node:
+        (needed, *arguments), lengths = inputs[: -len(self.shape)], inputs[-len(self.shape) :]
+        if not all(length.is_constant for length in lengths):
+            return super().rebuild(inputs)
+        return call(self._sized(lengths), *arguments, needed=needed)
+
+
 class BoxGradient(BoxCall):
     """A black box's Jacobian: a row per element of its result, a column per real element given."""
 
@@ -266,7 +294,7 @@ def BlackBox(
     Args:
         fn: Any function of NumPy values.
         *inputs: Variables, expressions or data.
-        shape: The shape of the result.
+        shape: The shape of the result. That of some `Data`, `x.shape`, follows `set_data`.
         grad: Takes the same arguments and returns the derivative by each input, of shape
             `shape + input.shape`; a tuple if there are several. Data and integers need none.
         rng: Whether to pass a NumPy generator as `rng=`, so that noise repeats with the seed.
@@ -284,5 +312,8 @@ def BlackBox(
     nodes = [as_node(each) for each in inputs]
     names = [node.name or f"input {number}" for number, node in enumerate(nodes, 1)]
     box = BoxFunction(fn, names, vectorized, noisy=rng)
-    box.shape, box.grad, box.has_gradient = as_shape(shape), grad, grad is not None
-    return call(box, *nodes, *([_own_key(nodes)] if rng else []))
+    box.shape, box.grad, box.has_gradient = present_shape(shape), grad, grad is not None
+    arguments = [*nodes, _own_key(nodes)] if rng else nodes
+    if can_change(shape):
+        return call(_ResizingBox(box), *arguments, *lengths_in(shape))
+    return call(box, *arguments)

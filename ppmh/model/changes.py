@@ -126,7 +126,7 @@ def _apply(model: Model, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
             sources = [x for x in inputs_of([frozen.expression()]) if can_change(x)]
             raise ValueError(
                 f"A length of {sources} would change from {was} to {now}, but the model holds "
-                "it as a plain number, from len(), NumPy, a loop, a mask, `steps` or a black box. "
+                "it as a plain number, from len(), NumPy, a loop, a mask or `steps`. "
                 "Use x.shape[0] with pm.math or `dims` there, or declare the model again."
             )
     for node, resolved in resolve.memo.items():

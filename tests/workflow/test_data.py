@@ -167,7 +167,6 @@ def test_expressions_of_data_equal_numpy_at_every_length(number):
         lambda x: pm.Normal("z", float(x.shape[0])),
         lambda x: pm.Normal("z", x[np.array([True, False, True])]),
         lambda x: pm.AR("z", 0.5, 1, init_dist=pm.Normal.dist(), steps=x.shape[0]),
-        lambda x: pm.Normal("z", pm.BlackBox(np.exp, x, shape=x.shape)),
     ],
 )
 def test_a_length_held_as_a_plain_number_cannot_change(use):
@@ -286,3 +285,28 @@ def test_a_pickled_model_still_follows_its_data():
     copy = pickle.loads(pickle.dumps(model))
     pm.set_data({"x": np.ones(5)}, copy)
     assert (pm.draw(copy["z"]).shape, pm.draw(model["z"]).shape) == ((5,), (3,))
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (lambda b, x: b * x, {}),
+        (lambda b, x: b * x, {"grad": lambda b, x: x}),
+        (lambda b, x, rng: b * x, {"rng": True}),
+        (lambda b, x: b[:, None] * x, {"vectorized": True}),
+    ],
+)
+def test_a_simulator_predicts_and_fits_at_another_length(function, options):
+    with pm.Model():
+        x, b = pm.Data("x", X), pm.Normal("b")
+        mu = pm.Deterministic("mu", pm.BlackBox(function, b, x, shape=x.shape, **options))
+        pm.Normal("y", mu, 1, observed=pm.Data("data", Y))
+        result = pm.sample(500, random_seed=1, cores=1)
+        assert_moments(result.posterior["b"], 4 / 3, 1 / 3)
+        pm.set_data({"x": [2.0, 3.0], "data": [4.0, 2.0]})
+        assert mu.shape == (2,)
+        if "rng" not in options:
+            assert_allclose(mu.eval({b: 2.0}), [4, 6])
+        new = pm.sample_posterior_predictive(result, random_seed=1).posterior_predictive["y"]
+        assert_moments(new, np.array([8 / 3, 4]), np.array([7 / 3, 4]))
+        assert_moments(pm.sample(500, random_seed=1, cores=1).posterior["b"], 1, 1 / 14)
