@@ -1,5 +1,6 @@
 """A normal random walk that learns the posterior's covariance."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 
@@ -117,9 +118,13 @@ class AdaptiveWalk(Proposal):
             history.add((yield length))
             if history.noisy:
                 self._measure_ceiling(tuner, history)
-            sizes = self._refit_walk(tuner, history)
+            sizes = np.ones(1)
+            # Chains that run away on an improper posterior fit nothing; the run's checks say so.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                sizes = self._refit_walk(tuner, history)
             finished = tuner.remaining is None and self._has_enough(tuner, history, sizes)
-            self.refit(tuner, history, float(np.mean(sizes)), finished or tuner.remaining == 0)
+            with contextlib.suppress(np.linalg.LinAlgError):
+                self.refit(tuner, history, float(sizes.mean()), finished or tuner.remaining == 0)
             if finished:
                 break
         tuner[self.gain] = tuner[self.probe_share] = 0.0
@@ -164,12 +169,12 @@ class AdaptiveWalk(Proposal):
         moves = np.diff(draws[..., 0], axis=1).astype(bool).sum()
         weight = max(sizes.mean(), moves / size) if moves else 0.0
         weight /= weight + size + 2
-        implied = max(math.exp(2 * typical) / self.best_scale**2, 1e-12)  # by the step's length
+        implied = max(np.exp(2 * typical) / self.best_scale**2, 1e-12)  # by the step's length
         seen = centred.T @ centred / len(centred)
         seen = shrunk(seen, sizes.mean()) if size > MANY else seen
         cov = weight * seen + (1 - weight) * implied * np.eye(size)
         if not np.isfinite(cov).all() or np.abs(factor).max() > 1e100:
-            return sizes  # the posterior is improper, which the run's checks will report
+            return sizes
         change = np.linalg.cholesky(cov + 1e-10 * np.diag(np.diag(cov)))
         tuner[self.factor] = factor @ change
         # Keep the step as long as it was, measured by the new covariance.

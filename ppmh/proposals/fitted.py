@@ -105,16 +105,16 @@ class Fitted(AdaptiveWalk):
         self.fresh_rates.append(1 - missed)
         earlier = self.description
         if earlier and missed < _GOOD_ENOUGH and still_holds(earlier, history):
-            self.description = kept(earlier, history, walk)
+            found = kept(earlier, history, walk)
         else:
-            self.description = describe(history, walk, effective, earlier, last)
-        middle, high = np.quantile(self.description.log_excess(history), [0.5, 0.9])
-        if not history.noisy:  # or else an excess is luck, which no move cures
-            tuner[self.too_light] = max(high, middle + 1.0) + 0.7
+            found = describe(history, walk, effective, earlier, last)
+        middle, high = np.quantile(found.log_excess(history), [0.5, 0.9])
         latest = latest_landmarks(history, walk)
         self.landmarks = latest + self.landmarks
-        self.description = covering(self.description, self.landmarks, len(latest), high)
+        self.description = covering(found, self.landmarks, len(latest), high)
         self.approximation.install(tuner, self.description, history)
+        if not history.noisy:  # or else an excess is luck, which no move cures
+            tuner[self.too_light] = max(high, middle + 1.0) + 0.7
         tuner[self.log_angle] = settled(history, "log_angle")
         self._share_out(tuner, history, missed, last)
 

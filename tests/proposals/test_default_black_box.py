@@ -68,13 +68,14 @@ def test_an_ill_conditioned_normal_is_learned_from_its_log_density():
 
 def test_a_poor_fit_costs_only_time():
     class Misled(Fitted):
-        """Narrow and off centre, so that the walk often takes over."""
+        """Narrow and off centre, so that a walk that gets nowhere often takes over."""
 
         def warm_up(self, tuner):
             yield from super().warm_up(tuner)
             fit = self.approximation
             tuner[fit.centre], tuner[fit.scale] = tuner[fit.centre] + 0.5, 0.6 * tuner[fit.scale]
-            tuner[self.too_light] = tuner[self.too_light] - 1.5
+            tuner[self.too_light] = tuner[self.too_light] - 1.0
+            tuner[self.log_scale] = -3.0
 
     assert_quantiles(sample(normal, [1.0, 1.0], 15_000, proposal=Misled())[0], stats.norm.ppf)
 
@@ -181,11 +182,16 @@ def test_a_reused_step_carries_nothing_between_runs_or_cores(proposal):
         np.testing.assert_array_equal(run.posterior["x"], runs[0].posterior["x"])
 
 
-@pytest.mark.parametrize(
-    "logp",
-    [lambda x: 0.0, lambda x: x[0], lambda x: wall(x == 1), lambda x: -(x[0] ** 2)],
-    ids=["flat", "rising", "one point", "flat in one direction"],
-)
-def test_a_target_that_is_no_distribution_ends_in_a_warning(logp):
-    with pytest.warns(Warning):
-        sample(logp, [1.0, 1.0], 300, compute_convergence_checks=True)
+IMPROPER = {
+    "flat": lambda x: 0.0,
+    "rising": lambda x: x @ x,
+    "one point": lambda x: wall(x == 1),
+    "flat in one direction": lambda x: -(x[0] ** 2),
+}
+
+
+@pytest.mark.parametrize("name", IMPROPER)
+@pytest.mark.parametrize("chains", [1, 4])
+def test_a_target_that_is_no_distribution_ends_in_a_warning(name, chains):
+    with pytest.warns(UserWarning):
+        sample(IMPROPER[name], np.ones(4), 300, chains=chains, compute_convergence_checks=True)

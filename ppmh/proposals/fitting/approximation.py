@@ -90,6 +90,10 @@ class Approximation:
 
     def install(self, tuner: Tuner, found: Description, history: History) -> None:
         parts = found.parts
+        padded = parts + parts[-1:] * (MOST_PARTS - len(parts))
+        # The inverses come first: if one fails, the earlier fit must be left whole.
+        whitenings, unturn = [part.whitening for part in padded], np.linalg.inv(found.map.turn)
+        tuner[self.whitenings], tuner[self.unturn] = np.array(whitenings), unturn
         tuner[self.count], tuner[self.centre] = len(parts), found.centre
         tuner[self.scale] = found.scale
         places = found.standardised(history.recent["position"])
@@ -97,11 +101,8 @@ class Approximation:
         tuner[self.reach] = _REACH * np.maximum(furthest, 2.0)
         for field in fields(found.map):
             tuner[getattr(self.map, field.name)] = getattr(found.map, field.name)
-        tuner[self.unturn] = np.linalg.inv(found.map.turn)
-        padded = parts + parts[-1:] * (MOST_PARTS - len(parts))
         tuner[self.centres] = np.array([part.centre for part in padded])
         tuner[self.factors] = np.array([part.factor for part in padded])
-        tuner[self.whitenings] = np.array([part.whitening for part in padded])
         tuner[self.freedoms] = np.array([part.freedom for part in padded], float)
         tuner[self.straightened] = np.array([part.straightened for part in padded])
         tuner[self.log_constants] = np.array([x.log_constant + math.log(x.weight) for x in padded])

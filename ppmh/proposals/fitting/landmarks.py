@@ -39,7 +39,7 @@ def latest_landmarks(history: History, walk: Array) -> list[Landmark]:
         Landmark(
             latest["position"][chain, rows],
             latest["log_density"][chain, -1],
-            walk * math.exp(latest["log_scale"][chain, -1]),
+            walk * np.exp(latest["log_scale"][chain, -1]),
         )
         for chain in np.flatnonzero(~leaders | (np.cumsum(leaders) <= _MOST_LEADERS))
     ]
