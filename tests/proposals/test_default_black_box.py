@@ -184,7 +184,7 @@ def test_a_reused_step_carries_nothing_between_runs_or_cores(proposal):
 
 IMPROPER = {
     "flat": lambda x: 0.0,
-    "rising": lambda x: x @ x,
+    "rising": lambda x: min(np.abs(x).max(), 1e100) ** 2,
     "one point": lambda x: wall(x == 1),
     "flat in one direction": lambda x: -(x[0] ** 2),
 }
