@@ -66,7 +66,7 @@ def write_and_wait(self, number, entry):
         sys.stdin.read()
     return checksum
 
-drawn, write, chains._BLOCK_SECONDS = 0, store.Store._write, 0.0
+drawn, write, chains._BLOCK_SECONDS = 0, store.Store._write, 1e-9
 journal.Checkpoint._rest, store.Store._write = every_ten_draws, write_and_wait
 boxed(tune=0, checkpoint=sys.argv[1])
 """
