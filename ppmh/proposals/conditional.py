@@ -83,7 +83,7 @@ def _fitted_to_block(dists: list[Any], block: Block) -> list[Distribution]:
     return [fitted(dist, [each]) for dist, each in zip(dists, unknowns, strict=True)]
 
 
-def _draws_in_python(dist: Distribution) -> bool:
+def draws_in_python(dist: Distribution) -> bool:
     drawn = dist.sample(CountNoise(placeholder("key", (), INT)))
     return any(node.op is CALL for node in toposort([drawn]))
 
@@ -125,7 +125,7 @@ class Conditional(Proposal):
         except (TypeError, ValueError):  # no chain may ever take the path at fault
             return []
         # Every branch is drawn from, and NumPy refuses the parameters of one that is not taken.
-        if any(_draws_in_python(dist) for column in columns for dist in column):
+        if any(draws_in_python(dist) for column in columns for dist in column):
             return []
         return [Branches.dist([condition for condition, _ in paths], each) for each in columns]
 

@@ -11,6 +11,7 @@ from ppmh.proposals.fitted import Fitted
 from ppmh.proposals.gibbs import Gibbs, known_range
 from ppmh.proposals.hamiltonian import Hamiltonian
 from ppmh.proposals.integer_walk import IntegerWalk
+from ppmh.proposals.prior_jumps import PriorJumps, needs_jumps
 
 _MOST_VALUES_TO_WEIGH = 16
 
@@ -26,7 +27,9 @@ class Discrete(Proposal):
             return Exchange().bind(block)
         ends = known_range(unknown)
         few = ends is not None and (ends[1] - ends[0]).max() < _MOST_VALUES_TO_WEIGH
-        return (Gibbs() if few and not block.calls_python else IntegerWalk()).bind(block)
+        if few:
+            return (IntegerWalk() if block.calls_python else Gibbs()).bind(block)
+        return (PriorJumps() if needs_jumps(unknown.dist) else IntegerWalk()).bind(block)
 
 
 class _ThroughBlackBoxes(Hamiltonian):

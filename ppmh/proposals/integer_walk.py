@@ -31,11 +31,15 @@ class IntegerWalk(ElementwiseProposal):
         self.range = known_range(block.unknowns[0])
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        return self.candidate(point, self.stepped(point, noise), turn, noise)
+
+    def stepped(self, point: Point, noise: Noise) -> Node:
+        """Return a symmetric candidate for every element."""
         values = point[self.elements.variable] + signed_step(self.scale, noise)
         if self.range is not None:
             anywhere = noise.integers(self.range[0], self.range[1] + 1, values.shape)
             values = m.where(noise.random(values.shape) < _LONG_JUMPS, anywhere, values)
-        return self.candidate(point, values, turn, noise)
+        return values
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         for number in range(30):

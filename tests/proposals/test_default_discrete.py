@@ -80,3 +80,28 @@ def test_counts_with_a_fixed_total():
         counts = fit()["counts"]
     assert (counts.values.sum(-1) == 50).all()
     assert_moments(counts, 50 * chances, 50 * chances * (1 - chances))
+
+
+@pytest.mark.parametrize("where", ["scalar", "vector", "black box"])
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda **shape: pm.ZeroInflatedPoisson("k", 0.7, 400, **shape),
+        lambda **shape: pm.Mixture("k", [0.3, 0.7], pm.Poisson.dist([5, 395]), **shape),
+        lambda **shape: pm.Categorical("k", [0.3, 0.7] @ np.eye(401)[[0, 400]], **shape),
+    ],
+    ids=["zero-inflated", "mixture", "categorical"],
+)
+def test_chains_cross_the_gaps_in_a_prior(prior, where):
+    with pm.Model():
+        low = prior(shape=() if where == "scalar" else 2) < 200
+        count = pm.BlackBox(np.sum, low) if where == "black box" else low
+        pm.Potential("twice as likely", np.log(2) * count)
+        assert_mean(fit(1000)["k"] < 200, 0.6 / 1.3)
+
+
+def test_a_zero_inflated_gap_is_imputed_under_unknown_parameters():
+    with pm.Model():
+        with pytest.warns(UserWarning, match="imputed"):
+            pm.ZeroInflatedPoisson("y", pm.Beta("psi", 1, 1), 400, observed=[0, None, 410, 390])
+        assert_mean(fit()["y_unobserved"] == 0, 2 / 5)

@@ -1,0 +1,36 @@
+"""An integer walk that also draws from the prior, for priors whose mass has gaps."""
+
+from ppmh import math as m
+from ppmh.distributions import Categorical, Distribution, Mixture
+from ppmh.graph import Node, Noise
+from ppmh.model.point import Point
+from ppmh.proposals.base import Candidate
+from ppmh.proposals.conditional import draws_in_python
+from ppmh.proposals.count_noise import CountNoise
+from ppmh.proposals.integer_walk import IntegerWalk
+
+_SHARE_OF_JUMPS = 0.3
+
+
+def needs_jumps(dist: Distribution) -> bool:
+    """Return whether a prior may have modes that steps cannot join, and has a compiled draw."""
+    try:
+        return isinstance(dist, Mixture | Categorical) and not draws_in_python(dist)
+    except NotImplementedError:  # a component of the user's, with only a density
+        return False
+
+
+class PriorJumps(IntegerWalk):
+    """Each element takes a step, or else a draw from its prior given the other variables."""
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        (unknown,), elements = self.block.unknowns, self.elements
+        prior = unknown.dist.map(lambda node: point[self.block.target.rewritten(node)])
+        current = point[elements.variable]
+        drawn = prior.sample(CountNoise(noise.key()))
+        jumps = (noise.random(current.shape) < _SHARE_OF_JUMPS) & elements.active(turn)
+        values = m.where(jumps, drawn, self.stepped(point, noise))
+        candidate = self.candidate(point, values, turn, noise)
+        log_hastings = m.where(jumps, prior.logp(current) - prior.logp(drawn), 0.0)
+        candidate.log_hastings += m.sum(log_hastings) if elements.one_at_a_time else log_hastings
+        return candidate
