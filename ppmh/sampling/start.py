@@ -1,19 +1,27 @@
 """Where chains begin: at the user's values exactly, or scattered around the priors' bulk."""
 
 import math
+from typing import Any
 
 from ppmh import math as m
+from ppmh.distributions import Distribution, Mixture
 from ppmh.distributions.transforms import Transform
-from ppmh.graph import BOOL, FLOAT, Node, Noise, placeholder
+from ppmh.graph import BOOL, FLOAT, INT, Node, Noise, placeholder
 from ppmh.graph.control import CALL
 from ppmh.graph.traverse import substitute_into, toposort
 from ppmh.model.target import Target, Unknown
+
+_LIGHTEST = 1e-3  # no chain starts in a component of less weight
 
 
 def centre(transform: Transform, typical: Node) -> Node:
     """Return a typical value's coordinates. Ties under an ordering get gaps that total about 1."""
     free = transform.forward(typical)
     return m.where(m.isfinite(free), free, -math.log(max(free.shape[-1:], default=1) or 1))
+
+
+def _has_modes(dist: Distribution) -> bool:
+    return isinstance(dist, Mixture) and dist.dtype == FLOAT
 
 
 class Start:
@@ -27,6 +35,10 @@ class Start:
         self.pending = placeholder("pending", (), BOOL)  # chains without a valid start yet
         self.scatter = target.setting(1.0)
         self.inputs = [*self.given.values(), *self.is_given.values(), self.pending]
+        self.chain: Node | None = None  # its number, where chains start in different components
+        if any(_has_modes(unknown.dist) for unknown in unknowns):
+            self.chain = placeholder("chain", (), INT)
+            self.inputs.append(self.chain)
 
     def coordinates(self, noise: Noise) -> dict[Node, Node]:
         """Return new coordinates for the pending chains."""
@@ -50,9 +62,20 @@ class Start:
             placed[each.unknown.coordinate] = near
         return {x: m.where(self.pending, placed[x], x) for x in self.target.coordinates}
 
+    def _typical(self, dist: Any) -> Node:
+        """Chains take a mixture's components in turn, so that R-hat shows modes they stay in."""
+        typical = dist.typical()
+        if self.chain is not None and _has_modes(dist):
+            weights = dist.weights()
+            for k, (weight, part) in enumerate(zip(weights, dist.parts(), strict=True)):
+                weight = m.expand_dims(weight, tuple(range(-len(dist.event_shape), 0)))
+                is_turn = (self.chain % len(weights) == k) & (self.scatter == 1)
+                typical = m.where(is_turn & (weight > _LIGHTEST), part.typical(), typical)
+        return typical
+
     def _guess(self, unknown: Unknown, noise: Noise) -> Node:
         dist = unknown.dist
-        typical = m.broadcast_to(m.cast(dist.typical(), dist.dtype), dist.shape)
+        typical = m.broadcast_to(m.cast(self._typical(dist), dist.dtype), dist.shape)
         if dist.dtype != FLOAT:
             if dist.event_shape:
                 return typical

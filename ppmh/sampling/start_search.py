@@ -35,6 +35,8 @@ class StartSearch:
         for unknown, values in wishes.values.items():
             self.machine[start.given[unknown]] = values
             self.machine[start.is_given[unknown]] = wishes.given[unknown]
+        if start.chain is not None:
+            self.machine[start.chain] = np.arange(self.machine.chains)
         began = time.perf_counter()
         if not self._try(1.0, self.pending):
             self._search(began)
