@@ -3,7 +3,6 @@
 import copy
 import math
 import re
-import weakref
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -24,12 +23,9 @@ from ppmh.graph import (
     inputs_of,
 )
 from ppmh.graph.lengths import can_change
-from ppmh.graph.node import Symbol
 from ppmh.graph.noise import keyed_generator
 from ppmh.graph.replay import lengths_in, present_shape
 from ppmh.model.target import KEY
-
-_noisy_boxes: weakref.WeakKeyDictionary[Symbol, int] = weakref.WeakKeyDictionary()
 
 
 def numbers_from(result: Any, source: str) -> Array:
@@ -277,7 +273,7 @@ def _own_key(inputs: Sequence[Node]) -> Node:
     Boxes are numbered by the first variable that they use, so a model built again gets the same.
     """
     first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
-    number = _noisy_boxes[first] = _noisy_boxes.get(first, 0) + 1
+    number = first.noisy_boxes = getattr(first, "noisy_boxes", 0) + 1  # copied with the model
     return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
 
 

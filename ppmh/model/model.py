@@ -12,7 +12,7 @@ import numpy as np
 from ppmh import advice
 from ppmh.distributions import Distribution
 from ppmh.distributions.base import OPEN_MODEL
-from ppmh.graph import Array, Node, as_node
+from ppmh.graph import Array, Node, as_node, toposort
 from ppmh.graph.elementwise import NAMED
 from ppmh.graph.lengths import FROZEN, Length
 from ppmh.graph.node import Symbol, changeable
@@ -105,7 +105,14 @@ class Model:
             self.just_frozen.clear()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": {}, "_tokens": []}
+        # Nodes are copied inputs first, or a sum of 10,000 terms would overflow the stack.
+        declared = [x for each in self.declared.values() for x in (*each.expressions(), each.node)]
+        nodes = toposort([*declared, *self.named_vars.values()])
+        return {"_nodes": nodes} | vars(self) | {"compiled": {}, "_tokens": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        del vars(self)["_nodes"]
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):

@@ -11,6 +11,7 @@ from ppmh.distributions import Distribution
 from ppmh.distributions.transforms import Transform
 from ppmh.graph import BOOL, INT, Array, Node, as_array, as_node, inputs_of, placeholder, toposort
 from ppmh.graph.control import CALL
+from ppmh.graph.node import INPUT, Symbol
 from ppmh.graph.rewrites import reduced_sum
 from ppmh.graph.traverse import substitute_into
 from ppmh.model.dependents import Dependents
@@ -21,9 +22,19 @@ from ppmh.model.variables import RandomVariable
 if TYPE_CHECKING:
     from ppmh.model.model import Model
 
+
+class Key(Node):
+    """The one key that all models' noisy boxes use. A copy of a model uses it too."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> str:
+        return "KEY"
+
+
 # Inputs that every point binds for itself.
 LIVE = placeholder("live", (), BOOL)  # whether this chain needs its black boxes called
-KEY = placeholder("key", (), INT)  # fresh noise for this point
+KEY = Key(INPUT, (), Symbol("key"), (), INT)  # fresh noise for this point
 
 
 @dataclass(eq=False)
