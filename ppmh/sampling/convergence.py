@@ -42,12 +42,12 @@ def _some(items: Iterable[Any], most: int = 5) -> str:
 
 
 def check_nans(count: int, first: Mapping[str, Array]) -> None:
-    """Warn if the log-density was NaN at any candidate."""
+    """Warn if the log-density was NaN or +inf at any candidate."""
     if count:
         with np.printoptions(threshold=12):
             place = _some((f"{name} = {value}" for name, value in first.items()), 12)
         warn(
-            f"The log-density was NaN at {count} candidates, first at {place}. They were "
+            f"The log-density was +inf or NaN at {count} candidates, first at {place}. They were "
             "rejected, so the posterior leaves out that region. Evaluate your function there and "
             "fix it, or return -inf if the region is meant to be impossible."
         )

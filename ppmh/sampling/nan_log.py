@@ -1,4 +1,4 @@
-"""Keeps count of the candidates at which the log-density is NaN, and the first of them."""
+"""Keeps count of the candidates at which the log-density is NaN or +inf, and the first of them."""
 
 from typing import Any
 
@@ -46,13 +46,16 @@ class NanLog:
         if not self.first:
             return {}
         before, point, target = candidate.current, candidate.point, self.target
-        values = {unknown.name: point[unknown.value] for unknown in target.unknowns.values()}
         is_nan = as_node(False)
-        for node in (*target.boxes, *self._totals):
-            if point[node] is not before[node]:
-                is_nan |= m.isnan(point[node]).any()
+        for box in target.boxes:
+            if point[box] is not before[box]:
+                is_nan |= m.isnan(point[box]).any()
+        for total in self._totals:
+            if point[total] is not before[total]:
+                is_nan |= ~(point[total] < np.inf)  # the accept rule rejects +inf as it does NaN
         if is_nan.is_constant:
             return {}
+        values = {unknown.name: point[unknown.value] for unknown in target.unknowns.values()}
         is_nan &= ~m.isfinite(candidate.log_target_ratio()).all()
         # A path that overflowed, or a point that a prior rules out, is no fault of the density.
         for unknown in target.unknowns.values():

@@ -106,12 +106,13 @@ def test_the_screen_misses_no_disagreement(fault):
     assert "disagree on x[3]" in message
 
 
-def test_nan_is_rejected_and_reported_with_its_first_point():
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_nan_is_rejected_and_reported_with_its_first_point(fault):
     seen = []
 
     def box(x):
         seen.extend([float(x)] * int(x > 1))
-        return np.nan if x > 1 else 0.0
+        return fault if x > 1 else 0.0
 
     with pm.Model():
         x = pm.Normal("x", initval=0.0)
