@@ -45,7 +45,21 @@ def fitted(dist: Any, unknowns: Sequence[Unknown]) -> Distribution:
                 f"{unknown.name!r} is {kinds[0]}, but its proposal is {kinds[1]}. Propose it from "
                 f"a {kinds[0]} distribution."
             )
+    if not dist.event_shape:
+        require_free_elements(unknowns)
     return dist
+
+
+def require_free_elements(unknowns: Sequence[Unknown]) -> None:
+    """Raise if independent noise on each element would always break a constraint on their sum."""
+    for unknown in unknowns:
+        value = placeholder(unknown.name, unknown.value.shape, unknown.value.dtype)
+        if unknown.variable.transform_for(unknown.dist).forward(value).size < value.size:
+            raise ValueError(
+                f"The elements of {unknown.name!r} have a fixed sum, which this proposal would "
+                "never keep. Use pm.proposals.AdaptiveWalk(), or a distribution with the same "
+                "constraint, such as lambda x: pm.Dirichlet.dist(1 + 50 * x) for a simplex."
+            )
 
 
 def is_distribution(dist: Any) -> bool:

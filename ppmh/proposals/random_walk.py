@@ -8,7 +8,7 @@ from ppmh import math as m
 from ppmh.graph import FLOAT, Node, Noise, as_array
 from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
-from ppmh.proposals.conditional import fitted, is_distribution
+from ppmh.proposals.conditional import fitted, is_distribution, require_free_elements
 from ppmh.proposals.count_noise import CountNoise
 
 
@@ -48,6 +48,8 @@ class RandomWalk(Proposal):
     def setup(self, block: Block) -> None:
         values = [unknown.value for unknown in block.unknowns]
         self.like = values[0] if len(values) == 1 else flatten(values)
+        if self.increment is None:
+            require_free_elements(block.unknowns)
         if self.increment is not None:
             self.increment = fitted(self.increment, block.unknowns).map(block.target.resolve)
         elif self.factor is not None and len(self.factor) != self.like.size:

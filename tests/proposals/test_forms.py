@@ -329,3 +329,12 @@ def test_another_variable_cannot_enter_code_that_needs_numbers():
 def test_a_malformed_proposal_is_an_error(make, words):
     with pytest.raises((TypeError, ValueError), match=words):
         make()
+
+
+@pytest.mark.parametrize("proposal", [pm.proposals.RandomWalk(scale=0.1), pm.Beta.dist(1, 1)])
+@pytest.mark.parametrize(
+    "declare", [lambda: pm.Dirichlet("x", [1, 2, 3]), lambda: pm.ZeroSumNormal("x", shape=3)]
+)
+def test_a_proposal_that_can_never_keep_a_sum_is_refused(declare, proposal):
+    with pm.Model(), pytest.raises(ValueError, match="'x' have a fixed sum"):
+        pm.sample(step=pm.MetropolisHastings([declare()], proposal))
