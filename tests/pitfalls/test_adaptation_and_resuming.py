@@ -55,6 +55,7 @@ from safety.runs import boxed
 
 def every_ten_draws(self):
     global drawn
+    self._witnesses.note()
     drawn = self.run.table.filled
     if drawn % 10 == 0:
         self.save()
@@ -66,7 +67,8 @@ def write_and_wait(self, number, entry):
         sys.stdin.read()
     return checksum
 
-drawn, write, chains._BLOCK_SECONDS = 0, store.Store._write, 1e-9
+drawn, write = 0, store.Store._write
+chains._BLOCK_SECONDS = chains._TRIAL_SECONDS = 1e-9
 journal.Checkpoint._rest, store.Store._write = every_ten_draws, write_and_wait
 boxed(tune=0, checkpoint=sys.argv[1])
 """
