@@ -1,5 +1,7 @@
 """An integer walk that also draws from the prior, for priors whose mass has gaps."""
 
+import math
+
 from ppmh import math as m
 from ppmh.distributions import Categorical, Distribution, Mixture
 from ppmh.graph import Node, Noise
@@ -10,10 +12,16 @@ from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.integer_walk import IntegerWalk
 
 _SHARE_OF_JUMPS = 0.3
+_MOST_COMPARISONS = 20_000  # a categorical draw costs one per class, where a step costs one in all
 
 
 def needs_jumps(dist: Distribution) -> bool:
     """Return whether a prior may have modes that steps cannot join, and has a compiled draw."""
+    if (
+        isinstance(dist, Categorical)
+        and math.prod(dist.shape) * dist.p.shape[-1] > _MOST_COMPARISONS
+    ):
+        return False
     try:
         return isinstance(dist, Mixture | Categorical) and not draws_in_python(dist)
     except NotImplementedError:  # a component of the user's, with only a density
