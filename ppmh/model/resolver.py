@@ -13,6 +13,7 @@ from ppmh.graph.node import INPUT, trusted_constant
 from ppmh.graph.traverse import substitute_into
 from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
+from ppmh.model.relevance import any_within, relevance
 from ppmh.model.variables import RandomVariable, check_observations, fitted_to_data, map_bounds
 
 
@@ -128,18 +129,33 @@ class Resolver:
     def index_checks(
         self, nodes: Iterable[Node], stop: Container[Node] = frozenset()
     ) -> list[tuple[str, Node]]:
-        """Return, for each index in these expressions that is unknown, where it is in range."""
-        checks = []
-        for node in toposort(nodes, stop):
-            if node.op is GATHER:
-                table, *indices = map(self, node.inputs)
-                source = node.inputs[0]
-                while isinstance(source.op, View):
-                    source = source.inputs[0]
-                for index, length in zip(indices, table.shape, strict=False):
-                    if not index.is_constant:
-                        inside = (index >= -length) & (index < length)
-                        checks.append((f"the index into {source!r:.40}", inside))
+        """Return, for each index in these expressions that is unknown, where it is in range.
+
+        An index whose result a `switch` passes over counts as in range.
+        """
+        outputs, checks = list(nodes), []
+        gathers = [
+            node
+            for node in toposort(outputs, stop)
+            if node.op is GATHER and not all(self(index).is_constant for index in node.inputs[1:])
+        ]
+        used = relevance(outputs, gathers, self, stop) if gathers else {}
+        for node in gathers:
+            table, *indices = map(self, node.inputs)
+            source = node.inputs[0]
+            while isinstance(source.op, View):
+                source = source.inputs[0]
+            spread, whole_axes = self(node).shape, (1,) * (table.ndim - len(indices))
+            for index, length in zip(indices, table.shape, strict=False):
+                if not index.is_constant:
+                    counts = any_within(used[node], spread, index.shape + whole_axes)
+                    if counts.ndim and whole_axes:
+                        counts = m.broadcast_to(counts, index.shape + whole_axes).reshape(
+                            index.shape
+                        )
+                    inside = (index >= -length) & (index < length)
+                    inside = inside if counts is as_node(True) else inside | ~counts
+                    checks.append((f"the index into {source!r:.40}", inside))
         return checks
 
 

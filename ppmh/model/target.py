@@ -168,7 +168,11 @@ class Target:
 
     def _guard_indices(self) -> None:
         """Give no density to points where an unknown index is out of range."""
-        for name, inside in self._resolver.index_checks([*self._resolver.memo]):
+        model = self.model
+        used = [node for variable in model.declared.values() for node in variable.expressions()]
+        for name, inside in self._resolver.index_checks(
+            [*used, *model.potentials, *model.deterministics]
+        ):
             self.terms.append(Term(name, "prior", m.guard(inside, 0.0)))
 
     def _check_inputs(self) -> None:

@@ -121,3 +121,25 @@ def test_a_prediction_does_not_clamp_an_index():
         pm.Deterministic("at", pm.math.take(TABLE, pm.Poisson("k", 2)))
         with pytest.raises((IndexError, ValueError), match="out of range"):
             pm.sample_prior_predictive(200, random_seed=1)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_index_in_a_branch_that_is_not_taken_rules_nothing_out(shape, rows):
+    with pm.Model():
+        k = pm.DiscreteUniform("k", 0, 5, shape=shape)
+        at = pm.math.take(np.outer(TABLE, [0.5, 0.5]) if rows else TABLE, k, axis=0)
+        beyond = k[..., None] > 3 if rows else k > 3  # 3 itself is still out of range
+        pm.Potential("fit", pm.math.switch(beyond, 0.0, -2 * at))
+        weights = np.append(np.exp(-2 * TABLE), [1, 1])
+        draws = sampled()["k"]
+    assert set(np.unique(draws)) == {0, 1, 2, 4, 5}
+    assert_mean(draws.values[..., None] == [0, 1, 4, 5], (weights / weights.sum())[[0, 1, 3, 4]])
+
+
+def test_an_index_that_is_also_used_outside_the_branch_must_be_in_range():
+    with pm.Model():
+        k = pm.DiscreteUniform("k", 0, 5)
+        at = pm.math.take(TABLE, k)
+        pm.Potential("fit", pm.math.switch(k < 3, at, 0.0) - at)
+        assert_frequencies(sampled()["k"], range(3), np.ones(3))
