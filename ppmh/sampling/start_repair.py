@@ -164,15 +164,22 @@ class Repair:
     def _faults(self) -> list[str]:
         faults = []
         results = evaluate([node for _, node in self.checks], self.values)
-        for (name, _), result in zip(self.checks, results, strict=True):
+        for (name, node), result in zip(self.checks, results, strict=True):
             if not np.isfinite(result).all():
                 where = tuple(int(i) for i in np.argwhere(~np.isfinite(result))[0])
                 notes = [f"index {where[0] if len(where) == 1 else where}"] if where else []
                 if name in self.observed and self.observed[name].shape == result.shape:
                     notes.append(f"observed as {self.observed[name][where]}")
+                if np.isnan(result[where]) and _uses_gaps(node):
+                    notes.append("computed from data that has missing values: drop or impute them")
                 detail = f" ({', '.join(notes)})" if notes else ""
                 faults.append(f"{name!r}{detail} is {result[where]}")
         return faults
+
+
+def _uses_gaps(node: Node) -> bool:
+    """Whether data with NaN goes into an expression, as from a predictor with empty cells."""
+    return any(x.is_constant and x.ndim and np.isnan(x.attr).any() for x in toposort([node]))
 
 
 def _moves_whole(unknown: Unknown) -> bool:

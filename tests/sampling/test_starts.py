@@ -192,3 +192,10 @@ def test_chains_follow_one_that_found_a_black_boxs_support():
         pm.Potential("fit", pm.BlackBox(lambda x: 0.0 if (x > 0).all() else -np.inf, x))
         for seed in range(4):
             assert (starts(seed=seed, chains=16)["x"] > 0).all()
+
+
+def test_a_predictor_with_a_gap_is_named_as_the_cause():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("b") * [1, None, 3], 1, observed=[1, 2, 3])
+        with pytest.raises(ValueError, match=r"'y' \(index 1.*data that has missing values"):
+            pm.sample()
