@@ -174,6 +174,11 @@ class _ZeroInflated(Mixture):
     def weights(self) -> list[Node]:
         return [1 - as_node(self.psi), as_node(self.psi)]
 
+    def density(self, x: Node) -> Node:
+        # By cases, so that a sum over positive counts reduces as the plain family's does.
+        counted = log_chance(as_node(self.psi)) + self.comp_dists[1].masked_density(x)
+        return m.where(x == 0, super().density(as_node(0)), counted)
+
     def choose(self, rng: Any, size: Shape) -> Any:
         return rng.random(size) < self.psi
 
