@@ -194,9 +194,9 @@ TENSOR: dict[str, Rule] = {
         ["IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1"], _inc_subtensor
     ),
     **dict.fromkeys(
-        ["ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "SpecifyShape"],
-        lambda op, x, *_: x,
+        ["ViewOp", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"], lambda op, x: x
     ),
+    **dict.fromkeys(["SpecifyShape", "SpecifyAssumptions"], lambda op, x, *_: x),
     **dict.fromkeys(["XTensorFromTensor", "TensorFromXTensor", "Rename"], lambda op, x: x),
     **dict.fromkeys(["ZeroGrad", "DisconnectedGrad"], _plain(m.stop_gradient)),
     "MakeSlice": _plain(slice),
