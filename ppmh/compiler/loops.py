@@ -1,19 +1,19 @@
 """Emits fused loop nests.
 
 A vector holds one element for every chain of a group. In a widened loop it holds that for
-several consecutive rows of the data, so that no lane idles when the chains are few.
+several consecutive rows of the data, so that no lane idles when the chains are few. It may then
+span a few registers, whose instructions overlap because none waits for another.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
-
 from ppmh.compiler import instructions
 from ppmh.compiler.frame import Frame, Memory, element_type
+from ppmh.compiler.host import native_lanes
 from ppmh.compiler.statements import Access, Assign, Buffer, Lookup, Nest
-from ppmh.compiler.values import LONG, Value, constant, counting
+from ppmh.compiler.values import Value, constant, counting
 
 _LARGEST_WIDE_TOTAL = 128
 
@@ -44,13 +44,26 @@ def _follows_row(access: Access) -> bool:
     return bool(access.strides[0]) or any(_follows_row(k.index) for k in access.lookups)
 
 
+def _split(value: Value, lanes: int) -> list[Value]:
+    if value.lanes == lanes:
+        return [value]
+    return [value.pick(range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
+
+
+def _joined(parts: list[Value]) -> Value:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [left.pick(range(2 * left.lanes), right) for left, right in pairs]
+    return parts[0]
+
+
 class LoopEmitter:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.indices: list[Any] = []
         self.registers: dict[Buffer, Value] = {}
         self.rows = 1
-        self.fresh_rows: Value | None = None  # lanes whose rows no earlier pass has counted
+        self.rows_per_register = max(1, native_lanes() // frame.width)
         self.wide_totals: dict[Buffer, Memory] = {}
 
     def emit(self, item: Nest | Assign) -> None:
@@ -85,47 +98,45 @@ class LoopEmitter:
         self.indices.pop()
 
     def _widened(self, nest: Nest) -> None:
-        frame, rows = self.frame, nest.rows
-        lanes = frame.width * rows
+        frame, rows, packed = self.frame, nest.rows, self.rows_per_register
         totals = [
             s
             for s in nest.statements
             if s.combine
+            and packed > 1
             and not _follows_row(s.write)
             and s.write.buffer.size <= _LARGEST_WIDE_TOTAL
         ]
         for total in totals:
-            wide = self.wide_totals[total.write.buffer] = frame.on_stack(total.write.buffer, lanes)
-            self._fill(wide, 0, total.write.buffer.size, total.neutral)
-        self.rows = rows
-        with counting(frame.builder, 0, -(-nest.extent // rows)) as counter, self._inlining(True):
-            wanted = first = counter * rows
-            if nest.extent % rows:  # the last pass steps back, to stay inside the data
-                first = (wanted > nest.extent - rows).choose(nest.extent - rows, wanted)
-                offsets = ir.VectorType(LONG, lanes)([lane // frame.width for lane in range(lanes)])
-                self.fresh_rows = (wanted - first).tiled(lanes) <= first.new(offsets)
-            self._body(nest, first)
-        self.rows, self.fresh_rows = 1, None
+            buffer = total.write.buffer
+            wide = self.wide_totals[buffer] = frame.on_stack(buffer, frame.width * packed)
+            self._fill(wide, 0, buffer.size, total.neutral)
+        passes, self.rows = nest.extent // rows, rows
+        with counting(frame.builder, 0, passes) as counter, self._inlining(True):
+            self._body(nest, counter * rows)
+        self.rows = 1
         for total in totals:
-            self._gather_total(total, rows)
+            self._gather_total(total)
+        if nest.extent % rows:
+            for statement in nest.statements:  # what is local to the loop is now narrower
+                if statement.write.buffer.depth:
+                    frame.memories.pop(statement.write.buffer, None)
+            with counting(frame.builder, passes * rows, nest.extent) as row, self._inlining(False):
+                self._body(nest, row)
 
-    def _gather_total(self, total: Assign, rows: int) -> None:
+    def _gather_total(self, total: Assign) -> None:
         wide, narrow = (
             self.wide_totals.pop(total.write.buffer),
             self.frame.memory(total.write.buffer),
         )
 
         def gather(index: Any) -> None:
-            result, *others = self._split(wide.load(index), rows)
+            result, *others = _split(wide.load(index), narrow.lanes)
             for other in others:
                 result = instructions.apply(str(total.combine), result, other)
             narrow.store(index, result)
 
         for_each(self.frame, total.write.buffer.size, gather)
-
-    def _split(self, value: Value, rows: int) -> list[Value]:
-        width = self.frame.width
-        return [value.pick(range(row * width, (row + 1) * width)) for row in range(rows)]
 
     def _fill(self, memory: Memory, start: Any, count: int, number: float) -> None:
         value = memory.constant(number)
@@ -135,9 +146,10 @@ class LoopEmitter:
         """Start the block that the statement folds into during the coming loop."""
         write, depth = statement.write, len(self.indices)
         block = write.strides[depth - 1] if depth else write.buffer.size
-        start = self._position(Access(write.buffer, 0, write.strides), 0)
-        count = block if write.buffer.depth else block * self.rows
-        self._fill(self.frame.memory(write.buffer, self.rows), start, count, statement.neutral)
+        memory = self.frame.memory(write.buffer, self.rows)
+        for row in range(1 if write.buffer.depth else self.rows):
+            start = self._position(Access(write.buffer, 0, write.strides), row)
+            self._fill(memory, start, block, statement.neutral)
 
     def _position(self, access: Access, row: int) -> Any:
         """Return the element's index: an int, a scalar, or a vector if chains differ in it."""
@@ -182,23 +194,26 @@ class LoopEmitter:
         return position.lane(lane) * memory.lanes + lane if memory.lanes else position.lane(lane)
 
     def _load(self, access: Access, lanes: int) -> Value:
-        buffer, width = access.buffer, self.frame.width
+        buffer = access.buffer
         if self.rows == 1 or buffer.depth or buffer.literal is not None or not _follows_row(access):
             return self._load_row(access, 0).tiled(lanes)
+        if not buffer.varying:
+            firsts = range(0, self.rows, self.rows_per_register)
+            return _joined([self._load_shared(access, first) for first in firsts])
         if access.strides[0] == 1 and not access.lookups:
-            memory = self.frame.memory(buffer)
-            value = memory.load(self._position(access, 0), lanes if buffer.varying else self.rows)
-        elif buffer.varying:
-            parts = [self._load_row(access, row) for row in range(self.rows)]
-            while len(parts) > 1:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [left.pick(range(2 * left.lanes), right) for left, right in pairs]
-            value = parts[0]
+            return self.frame.memory(buffer).load(self._position(access, 0), lanes)
+        return _joined([self._load_row(access, row) for row in range(self.rows)])
+
+    def _load_shared(self, access: Access, first: int) -> Value:
+        """Fill one register with rows of what all chains share, each repeated for every chain."""
+        rows, width = self.rows_per_register, self.frame.width
+        if rows > 1 and access.strides[0] == 1 and not access.lookups:
+            value = self.frame.memory(access.buffer).load(self._position(access, first), rows)
         else:
-            value = self._load_row(access, 0).tiled(self.rows)
-            for row in range(1, self.rows):
-                value = value.with_lane(row, self._load_row(access, row))
-        return value if buffer.varying else value.pick([lane // width for lane in range(lanes)])
+            value = self._load_row(access, first).tiled(rows)
+            for row in range(1, rows):
+                value = value.with_lane(row, self._load_row(access, first + row))
+        return value.pick([lane // width for lane in range(rows * width)])
 
     def _assign(self, statement: Assign) -> None:
         write, buffer = statement.write, statement.write.buffer
@@ -211,12 +226,8 @@ class LoopEmitter:
         if buffer.home == "register":
             self.registers[buffer] = value
             return
-        if self.fresh_rows is not None and statement.combine and not statement.write_depth:
-            neutral = Memory(value.builder, None, value.element, lanes).constant(statement.neutral)
-            value = self.fresh_rows.choose(value, neutral)
         memory = self.wide_totals.get(buffer) or self.frame.memory(buffer, self.rows)
-        parts = [value] if memory.lanes == lanes else self._split(value, self.rows)
-        for row, part in enumerate(parts):
+        for row, part in enumerate(_split(value, memory.lanes)):
             position = self._position(write, row)
             if isinstance(position, int) or not position.lanes:
                 self._store(statement, memory, position, part)

@@ -1,14 +1,18 @@
 """Decides where each buffer lives, and which loops handle several rows per instruction."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ppmh.compiler.host import native_lanes
 from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Stage, Statement
 
 ALIGNMENT = 64
 LARGEST_ON_STACK = 16
-FEWEST_ROWS_TO_WIDEN = 16
+_MOST_ROWS = 16  # in one pass of a loop
+# Overlapping multiplies a loop's code, and so the time to compile it.
+_WORK_WORTH_OVERLAPPING, _MOST_OVERLAPPED = 4000, 150
 SLOW_FUNCTIONS = {
     "exp",
     "log",
@@ -52,14 +56,25 @@ class _Usage:
     writers: list[tuple[Statement, Kernel]] = field(default_factory=list)
 
 
-def _can_widen(nest: Nest) -> bool:
-    """Whether idle lanes can take further rows, and slow functions make that worthwhile.
+def _rows_at_once(nest: Nest, width: int) -> int:
+    """Return the rows per pass: enough to fill a register, or several if the loop is long.
 
-    The last pass repeats some rows, which is harmless unless a buffer is updated in place.
+    Slow functions and long sums of products are chains of dependent steps, and several registers
+    let those overlap. Other loops are bound by memory, and gain nothing.
     """
-    statements = nest.statements
-    if nest.extent < FEWEST_ROWS_TO_WIDEN or not any(s.op in SLOW_FUNCTIONS for s in statements):
-        return False
+    statements, packed = nest.statements, native_lanes() // width
+    if nest.extent < _MOST_ROWS or not _rows_are_independent(statements):
+        return 1
+    slow = sum(s.op in SLOW_FUNCTIONS for s in statements)
+    row_sums = [s for s in statements if s.combine and s.write_depth == 1]
+    products = max((math.prod(s.extents[1:]) for s in row_sums), default=0)
+    long = nest.extent * (products + 20 * slow) >= _WORK_WORTH_OVERLAPPING
+    if long and (slow or products >= 16) and len(statements) <= _MOST_OVERLAPPED:
+        return min((8 if products >= 48 else 4) * packed, _MOST_ROWS)
+    return packed if slow else 1
+
+
+def _rows_are_independent(statements: Sequence[Assign]) -> bool:
     written = {s.write.buffer for s in statements}
     defined: set[Buffer] = set()
     for statement in statements:
@@ -71,13 +86,13 @@ def _can_widen(nest: Nest) -> bool:
     return all(buffer.varying for buffer in written)
 
 
-def place(stages: Sequence[Stage], width: int, rows: int, start: int) -> int:
+def place(stages: Sequence[Stage], width: int, start: int) -> int:
     """Give every buffer a home, from byte `start` of the workspace, and return the end."""
     usages: dict[Buffer, _Usage] = {}
     for kernel in kernels(stages):
         for item in kernel.items:
-            if rows > 1 and isinstance(item, Nest) and _can_widen(item):
-                item.rows = rows
+            if isinstance(item, Nest):
+                item.rows = _rows_at_once(item, width)
         for statement, path in _with_paths(kernel.items):
             for buffer, depth, writes in statement.uses:
                 usage = usages.setdefault(buffer, _Usage(path))

@@ -151,7 +151,6 @@ class Program:
                 stages = schedule(work.statements) + schedule(commit.statements)
             else:
                 stages = schedule(work.statements + commit.statements)
-            rows = native_lanes() // self.width
-            size = max(size, place(stages, self.width, rows, self.state_size))
+            size = max(size, place(stages, self.width, self.state_size))
             plans.append(stages)
         return MachineCode(plans, self.width, size), size

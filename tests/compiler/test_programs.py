@@ -11,6 +11,7 @@ from ppmh.graph.recurrences import damped_recurrence, linear_recurrence
 RNG = np.random.default_rng(0)
 DESIGN, GROUP, OUTCOME = RNG.normal(size=(37, 5)), RNG.integers(-5, 5, 37), RNG.integers(0, 2, 37)
 WIDE = RNG.normal(size=(19, 5, 21))
+LONG, LONG_GROUP = RNG.normal(size=(301, 50)) / 7, RNG.integers(5, size=301)
 
 
 def assert_matches_numpy(inputs, outputs, arguments, width=8):
@@ -35,11 +36,16 @@ DENSITIES = {
     "tiled product": lambda x: (m.cholesky(covariance(x)).T @ m.tril(covariance(-x / 2))) ** 2,
     "full product": lambda x: m.sin(covariance(x)[:9] @ (x[1] * WIDE[:11, 0])),
     "recurrences": lambda x: linear_recurrence(x, damped_recurrence(x**2, 0.5, x[::-1] ** 2)),
+    "inner sums": lambda x: m.exp(WIDE * x[:, None]).sum(axis=2),
+    "long rows": lambda x: m.softplus(LONG[:, :5] @ x + x[LONG_GROUP]) * LONG[:, 9],
+    "long products": lambda x: (LONG @ m.sin(LONG[:50, :5] @ x)) ** 2,
+    "long columns": lambda x: m.sigmoid(m.exp(LONG[:, :5] @ x) @ LONG[:, :21]),
+    "long table": lambda x: m.softplus((LONG[:, :5] @ x)[:, None] * x - LONG[:, :5]).max(axis=0),
     "special": lambda x: m.gammaln(x + np.arange(20)[:, None]) + m.log_ndtr(x),
 }
 
 
-@pytest.mark.parametrize("width", [1, 4, 8])
+@pytest.mark.parametrize("width", [1, 2, 4, 8])
 @pytest.mark.parametrize("name", DENSITIES)
 def test_values_and_gradients_match_numpy_at_any_vector_width(name, width):
     x = placeholder("x", (5,))
