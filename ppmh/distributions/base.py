@@ -201,6 +201,12 @@ class Distribution:
         return [item for part in parts for item in part if isinstance(item, Distribution)]
 
     @property
+    def has_user_code(self) -> bool:
+        """Whether a user wrote its density or its draws, or those of a component."""
+        is_users = not type(self).__module__.startswith("ppmh.")
+        return is_users or any(part.has_user_code for part in self.components())
+
+    @property
     def parameter_shape(self) -> Shape:
         """The shape of the batch of distributions that the parameters describe."""
         shapes = [(np.shape(value), allowed.event_ndim) for _, value, allowed in self._given()]

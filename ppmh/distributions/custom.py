@@ -34,6 +34,7 @@ class CustomDist(Sized):
 
     inner: Distribution | None = None
     written_batch_ndim = 0
+    has_user_code = True
 
     def configure(
         self,

@@ -1,43 +1,71 @@
-"""Which elements of an expression count: those of a branch that `switch` passes over do not."""
+"""Where unknown indices must be in range: anywhere but in a branch that `switch` passes over."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Iterator, Sequence
 
 from ppmh import math as m
-from ppmh.graph import Node, Shape, as_node, descendants, toposort
+from ppmh.graph import FLOAT, Node, Shape, as_node, descendants, toposort
 from ppmh.graph.elementwise import Elementwise
-from ppmh.graph.reductions import sum_to_shape
+from ppmh.graph.indexing import CONCATENATE, GATHER, SCATTER_ADD
+from ppmh.graph.linalg import MATMUL
+from ppmh.graph.reductions import CUMSUM, Reduction, sum_to_shape
+from ppmh.graph.views import EMBED, View
+
+_ALWAYS = as_node(True)
+_MOVING = {GATHER, SCATTER_ADD, CONCATENATE, CUMSUM, EMBED}  # these only move and add elements
 
 
-def any_within(mask: Node, spread: Shape, shape: Shape) -> Node:
-    """Return where any element of a mask is true, undoing a broadcast from `shape` to `spread`."""
-    if not mask.ndim or spread == shape:
-        return mask
-    return sum_to_shape(m.broadcast_to(m.where(mask, 1, 0), spread), shape) > 0
+def _takes_unknown_index(node: Node) -> bool:
+    return node.op in (GATHER, SCATTER_ADD) and not all(x.is_constant for x in node.inputs[1:])
 
 
-def relevance(
-    outputs: Sequence[Node],
-    sources: Sequence[Node],
-    resolve: Callable[[Node], Node],
-    stop: Container[Node],
-) -> dict[Node, Node]:
-    """Return, for each source, a mask that is false only where no output depends on it."""
-    order, always = toposort(outputs, stop), as_node(True)
-    between = descendants(order, sources)
-    masks = dict.fromkeys(outputs, always)
+def index_conditions(outputs: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
+    """Yield, for each unknown index, its lookup and where it is in range or of no account."""
+    order = toposort(outputs)
+    lookups = [node for node in order if _takes_unknown_index(node)]
+    masks = _masks(outputs, order, descendants(order, lookups)) if lookups else {}
+    for node in lookups:
+        lengths = node.inputs[0].shape if node.op is GATHER else node.shape
+        for position, (index, length) in enumerate(zip(node.inputs[1:], lengths, strict=False), 1):
+            if not index.is_constant:
+                inside = (index >= -length) & (index < length)
+                counts = _for_input(masks[node], node, position)
+                yield node, inside if counts is _ALWAYS else inside | ~counts
+
+
+def _masks(outputs: Sequence[Node], order: list[Node], wanted: set[Node]) -> dict[Node, Node]:
+    """Return, for the wanted nodes, masks that are false only where no output uses an element."""
+    masks = dict.fromkeys(outputs, _ALWAYS)
     for node in reversed(order):
-        for position, source in enumerate(() if node in stop else node.inputs):
-            if source not in between or masks.get(source) is always:
-                continue
-            mask = masks[node]
-            if node.op.name == "where" and position:
-                chosen = resolve(node.inputs[0]) != 0
-                mask &= chosen if position == 1 else ~chosen
-            if mask.ndim and isinstance(node.op, Elementwise):
-                mask = any_within(mask, resolve(node).shape, resolve(source).shape)
-            elif mask.ndim and node.op.name == "transpose":  # as indexing ends with
-                mask = as_node(node.op.pullback(node, m.broadcast_to(mask, resolve(node).shape), 0))
-            elif mask.ndim:
-                mask = mask.any()
-            masks[source] = masks[source] | mask if source in masks else mask
+        for position, source in enumerate(node.inputs):
+            if source in wanted and masks.get(source) is not _ALWAYS:
+                mask = _for_input(masks[node], node, position)
+                is_first = source not in masks or mask is _ALWAYS
+                masks[source] = mask if is_first else masks[source] | mask
     return masks
+
+
+def _for_input(mask: Node, node: Node, position: int) -> Node:
+    """Return which elements of an input go into the masked elements of the node."""
+    op, shape = node.op, node.inputs[position].shape
+    if op in (m.where, m.guard) and position:
+        mask &= node.inputs[0] if position == 1 else ~node.inputs[0]
+    if mask is _ALWAYS:
+        return mask
+    mask = m.broadcast_to(mask, node.shape)
+    if isinstance(op, Elementwise):
+        return _any_within(mask, shape)
+    if isinstance(op, Reduction):
+        return m.expand_dims(mask, node.attr)
+    if op is MATMUL:
+        return _any_within(mask.any(-1 - position, keepdims=True), shape)
+    if op is GATHER and position:
+        whole_axes = node.inputs[0].ndim - len(node.inputs[1:])
+        return _any_within(mask.any(tuple(range(-whole_axes, 0))), shape)
+    if isinstance(op, View) or (op in _MOVING and not (op is SCATTER_ADD and position)):
+        return sum_to_shape(as_node(op.pullback(node, m.cast(mask, FLOAT), position)), shape) > 0
+    return mask.any()
+
+
+def _any_within(mask: Node, shape: Shape) -> Node:
+    """Return where any element of a mask is true, undoing a broadcast from `shape`."""
+    return mask if mask.shape == shape else sum_to_shape(m.cast(mask, FLOAT), shape) > 0

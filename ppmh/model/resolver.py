@@ -1,7 +1,7 @@
 """Users' expressions and variables as they stand with the present data."""
 
 import dataclasses
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ppmh import math as m
@@ -13,7 +13,7 @@ from ppmh.graph.node import INPUT, trusted_constant
 from ppmh.graph.traverse import substitute_into
 from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
-from ppmh.model.relevance import any_within, relevance
+from ppmh.model.relevance import index_conditions
 from ppmh.model.variables import RandomVariable, check_observations, fitted_to_data, map_bounds
 
 
@@ -127,36 +127,21 @@ class Resolver:
                     raise _misfit(name, ValueError(reason))
 
     def index_checks(
-        self, nodes: Iterable[Node], stop: Container[Node] = frozenset()
+        self, nodes: Iterable[Node], resolved: Iterable[Node] = ()
     ) -> list[tuple[str, Node]]:
-        """Return, for each index in these expressions that is unknown, where it is in range.
+        """Return, for each index in these expressions that is unknown, where it is in range."""
+        conditions = list(index_conditions([*map(self, nodes), *resolved]))
+        written = {new: old for old, new in self.memo.items() if old.op is GATHER}
+        return [(_index_name(written.get(x, x)), inside) for x, inside in conditions]
 
-        An index whose result a `switch` passes over counts as in range.
-        """
-        outputs, checks = list(nodes), []
-        gathers = [
-            node
-            for node in toposort(outputs, stop)
-            if node.op is GATHER and not all(self(index).is_constant for index in node.inputs[1:])
-        ]
-        used = relevance(outputs, gathers, self, stop) if gathers else {}
-        for node in gathers:
-            table, *indices = map(self, node.inputs)
-            source = node.inputs[0]
-            while isinstance(source.op, View):
-                source = source.inputs[0]
-            spread, whole_axes = self(node).shape, (1,) * (table.ndim - len(indices))
-            for index, length in zip(indices, table.shape, strict=False):
-                if not index.is_constant:
-                    counts = any_within(used[node], spread, index.shape + whole_axes)
-                    if counts.ndim and whole_axes:
-                        counts = m.broadcast_to(counts, index.shape + whole_axes).reshape(
-                            index.shape
-                        )
-                    inside = (index >= -length) & (index < length)
-                    inside = inside if counts is as_node(True) else inside | ~counts
-                    checks.append((f"the index into {source!r:.40}", inside))
-        return checks
+
+def _index_name(lookup: Node) -> str:
+    if lookup.op is not GATHER:
+        return f"the index of {lookup.op.name}"
+    table = lookup.inputs[0]
+    while isinstance(table.op, View):
+        table = table.inputs[0]
+    return f"the index into {table!r:.40}"
 
 
 def _misfit(name: str, error: Exception) -> Exception:

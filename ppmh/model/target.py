@@ -170,9 +170,10 @@ class Target:
         """Give no density to points where an unknown index is out of range."""
         model = self.model
         used = [node for variable in model.declared.values() for node in variable.expressions()]
-        for name, inside in self._resolver.index_checks(
-            [*used, *model.potentials, *model.deterministics]
-        ):
+        used += [*model.potentials, *model.deterministics]
+        own = {name for name, variable in self.variables.items() if variable.dist.has_user_code}
+        densities = [term.elements for term in self.terms if term.name in own]
+        for name, inside in self._resolver.index_checks(used, densities):
             self.terms.append(Term(name, "prior", m.guard(inside, 0.0)))
 
     def _check_inputs(self) -> None:

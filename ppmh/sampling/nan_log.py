@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import CustomDist
 from ppmh.graph import Array, Node, as_node, toposort
 from ppmh.graph.traverse import descendants
 from ppmh.model.target import Target
@@ -23,7 +22,7 @@ def _suspect_names(target: Target) -> set[str]:
     return {str(node.name) for node in target.model.potentials} | {
         variable.name
         for variable, nodes in parameters.items()
-        if isinstance(variable.dist, CustomDist) or not partial.isdisjoint(nodes)
+        if variable.dist.has_user_code or not partial.isdisjoint(nodes)
     }
 
 

@@ -143,3 +143,48 @@ def test_an_index_that_is_also_used_outside_the_branch_must_be_in_range():
         at = pm.math.take(TABLE, k)
         pm.Potential("fit", pm.math.switch(k < 3, at, 0.0) - at)
         assert_frequencies(sampled()["k"], range(3), np.ones(3))
+
+
+ROWS = np.outer(TABLE, [0.25, 0.75])
+BEFORE_THE_SWITCH = {
+    "a sum": lambda k: pm.math.take(ROWS, k, axis=0).sum(-1),
+    "a maximum": lambda k: pm.math.take(ROWS, k, axis=0).max(-1) / 0.75,
+    "a product": lambda k: pm.math.take(ROWS, k, axis=0) @ np.ones(2),
+    "slices": lambda k: pm.math.take(TABLE, k[::-1])[::-1, None][:, 0],
+    "a stack": lambda k: pm.math.stack(list(pm.math.take(TABLE, k))),
+    "another lookup": lambda k: pm.math.take(TABLE, pm.math.take([0, 1, 2], k[[1, 0]]))[[1, 0]],
+}
+
+
+@pytest.mark.parametrize("between", BEFORE_THE_SWITCH)
+def test_a_switch_protects_each_element_through_other_operations(between):
+    with pm.Model() as model:
+        k = pm.DiscreteUniform("k", 0, 5, shape=2)
+        pm.Potential("fit", pm.math.switch(k > 3, 0.0, BEFORE_THE_SWITCH[between](k)))
+    logp, each = model.compile_logp(), np.append(TABLE, [-np.inf, 0, 0]) - np.log(6)
+    found = [[logp({"k": [a, b]}) for b in range(6)] for a in range(6)]
+    np.testing.assert_allclose(found, each[:, None] + each)
+
+
+def test_a_density_that_is_zero_outside_its_classes_rules_nothing_out():
+    with pm.Model():
+        k = pm.DiscreteUniform("k", 0, 3)
+        pm.Potential("fit", pm.math.logaddexp(pm.logp(pm.Categorical.dist([0.2, 0.8]), k), 0))
+        assert_frequencies(sampled()["k"], range(4), np.array([1.2, 1.8, 1, 1]))
+
+
+def table_logp(_, k):
+    return np.log(pm.math.take(TABLE, k))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda k: pm.CustomDist("y", k, logp=table_logp, observed=1.0),
+        lambda k: pm.Potential("fit", pm.math.scatter_add(1.0, [k], (3,)) * np.log(TABLE)),
+    ],
+)
+def test_an_index_in_a_custom_density_or_a_scatter_is_not_clamped(use):
+    with pm.Model():
+        use(pm.Poisson("k", 2))
+        assert_frequencies(sampled()["k"], range(3), stats.poisson.pmf(range(3), 2) * TABLE)

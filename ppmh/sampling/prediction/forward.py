@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ppmh.distributions import CustomDist, Distribution
 from ppmh.distributions.transforms import Chain, Ordered
 from ppmh.graph import INT, Array, Node, as_node, inputs_of, placeholder, toposort
 from ppmh.model.imputation import selection
@@ -29,11 +28,6 @@ def ancestry(nodes: Iterable[Node]) -> list[RandomVariable]:
                 found.add(whole)
                 pending += whole.expressions() + whole.length_sources()
     return sorted(found, key=lambda variable: variable.number)
-
-
-def _draws_in_python(dist: Distribution) -> bool:
-    is_users = isinstance(dist, CustomDist) or not type(dist).__module__.startswith("ppmh.")
-    return is_users or any(map(_draws_in_python, dist.components()))
 
 
 class _Draw:
@@ -156,8 +150,7 @@ class Simulation:
         known = {*self.given, KEY}
         self.draws = [_Draw(x, node, known, self.rows) for node, x in self.variables.items()]
         sources = [y for x in self.variables.values() for y in variable_of(x.node).expressions()]  # type: ignore[union-attr]
-        given_nodes = {node for node, held in self.resolve.memo.items() if held in self.given}
-        checks = self.resolve.index_checks([*written, *sources], given_nodes)
+        checks = self.resolve.index_checks([*written, *sources])
         self.checks = [(name, x.all()) for name, x in checks if known.issuperset(inputs_of([x]))]
         self.last = Evaluator([*self.outputs, *(x for _, x in self.checks)], known, self.rows)
 
@@ -180,7 +173,7 @@ class Simulation:
         evaluators = [self.last, *(draw.parameters for draw in self.draws)]
         widest = max([*(x.widest for x in evaluators), *(x.size for x in self.variables)])
         in_python = any(x.calls_python for x in evaluators) or any(
-            _draws_in_python(draw.dist) for draw in self.draws
+            draw.dist.has_user_code for draw in self.draws
         )
         return in_chunks(work, self.outputs, self.rows, widest, in_python, progressbar)
 
