@@ -65,6 +65,12 @@ def _made_by(variable: Any, *kinds: str) -> Any:
     return None
 
 
+def _is_marked(factor: Any) -> bool:
+    """PyMC marks a Cholesky factor with a tag, or from 6.5.2 with an operation."""
+    is_tagged = getattr(factor.tag, "lower_triangular", False)
+    return bool(is_tagged or _made_by(factor, "SpecifyAssumptions"))
+
+
 class Families:
     """Reads the distribution of a random variable, with its parents as expressions."""
 
@@ -119,7 +125,7 @@ class Families:
         if (inverse := _made_by(cov, "MatrixInverse")) is not None:
             return {"tau": self.node(inverse[0], 2)}
         product = _made_by(cov, "Dot")
-        if product and getattr(product[0].tag, "lower_triangular", False):
+        if product and _is_marked(product[0]):
             other = product[1].owner
             if other and other.inputs[0] is product[0] and self._is_lower(product[0]):
                 return {"chol": self.node(product[0], 2)}

@@ -213,3 +213,11 @@ def test_random_draws_in_a_density_are_refused():
         pm.Potential("noise", pm.Normal("x") * pm.Normal.dist())
     with pytest.raises(ValueError, match="'noise' depends on random draws"):
         ppmh.sample(model=model)
+
+
+def test_a_cholesky_factor_is_not_multiplied_out_and_factored_again():
+    with pm.Model() as model:
+        chol, *_ = pm.LKJCholeskyCov("L", 2, 3, pm.Exponential.dist(1))
+        pm.MvNormal("x", np.zeros(3), chol=chol)
+    ours = Translation(model).model
+    assert ours.variables[ours["x"]].dist.form == "chol"
