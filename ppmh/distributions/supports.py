@@ -105,8 +105,9 @@ class WithAtoms(Range):
 
     def transform(self) -> transforms.Transform:
         raise ValueError(
-            "A censored continuous variable must be observed, since a sampler never lands on "
-            "its limits. Declare the uncensored variable and use pm.math.clip(x, lower, upper)."
+            "A censored continuous variable must be observed, without gaps, since a sampler never "
+            "lands on its limits. Declare the uncensored variable and use pm.math.clip, or leave "
+            "out the rows with gaps."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from ppmh import advice
 from ppmh import math as m
 from ppmh.graph import FLOAT, Node, as_node, toposort
+from ppmh.graph.elementwise import compact
 
 SUM_TOLERANCE = 1e-6  # leaves room for single precision
 _EPSILON, _TINY = np.finfo(FLOAT).eps, np.finfo(FLOAT).tiny
@@ -36,6 +37,13 @@ class Transform:
     def inside(self, value: Node) -> Node:
         """Return a value from `backward`, moved off any bound that it was rounded onto."""
         return value
+
+    def narrowed(self, further: "Transform") -> "Transform":
+        """Return a map onto the values that `further` reaches, among those of this support.
+
+        The density rules out whatever else it reaches, so `further` alone is always right.
+        """
+        return further
 
 
 def plain_bound(bound: Any) -> Any:
@@ -102,21 +110,39 @@ class Interval(Transform):
         low, high = (m.where(m.isfinite(x), abs(x) * _EPSILON + _TINY, 0.0) for x in (lower, upper))
         return m.clip(value, lower + low, upper - high)
 
+    def narrowed(self, further: Transform) -> Transform:
+        if not isinstance(further, Ordered) or further.positive:
+            return further
+        # Coordinates have their values' order only if all elements have the same bounds.
+        is_shared = all(compact(end).shape[-1:] in [(), (1,)] for end in self._ends())
+        return Chain([self, further]) if is_shared else further
 
+
+@dataclass(eq=False)
 class Ordered(Transform):
-    """Increasing values along the last axis: the first, then the logs of the gaps."""
+    """Values in order along the last axis: the least, then the logs of the gaps."""
+
+    positive: bool = False  # whether the least is itself a gap, from zero
+    ascending: bool = True
+
+    def rising(self, value: Any) -> Any:
+        """Reverse the last axis if the order is descending."""
+        return value if self.ascending else value[..., ::-1]
 
     def forward(self, value: Node) -> Node:
-        return m.concatenate([value[..., :1], m.log(m.diff(value))], axis=-1)
+        least, gaps = self.rising(value)[..., :1], m.diff(self.rising(value))
+        return m.concatenate([m.log(least) if self.positive else least, m.log(gaps)], axis=-1)
 
     def backward(self, free: Node) -> Node:
-        return m.cumsum(m.concatenate([free[..., :1], m.exp(free[..., 1:])], axis=-1), axis=-1)
+        least = m.exp(free[..., :1]) if self.positive else free[..., :1]
+        return self.rising(m.cumsum(m.concatenate([least, m.exp(free[..., 1:])], -1), -1))
 
     def log_jacobian(self, free: Node) -> Node:
-        return free[..., 1:]
+        return free if self.positive else free[..., 1:]
 
     def restriction(self, value: Node) -> Node:
-        return m.diff(value) >= 0
+        in_order = m.diff(self.rising(value)) >= 0
+        return in_order & m.all(value >= 0, -1, keepdims=True) if self.positive else in_order
 
 
 class Circular(Transform):
@@ -127,6 +153,9 @@ class Circular(Transform):
 
     def restriction(self, value: Node) -> Node:
         return abs(value) <= math.pi
+
+    def narrowed(self, further: Transform) -> Transform:
+        return Interval(-math.pi, math.pi).narrowed(further)
 
 
 class ZeroSumTransform(Transform):
@@ -159,6 +188,29 @@ class ZeroSumTransform(Transform):
             met &= abs(value.sum(axis, keepdims=True)) <= SUM_TOLERANCE * size
         return m.all(met, self.axes)
 
+    def narrowed(self, further: Transform) -> Transform:
+        return _with_fixed_sum(self, further, self.axes == (-1,))
+
+
+class OrderedZeroSum(Transform):
+    """The coordinates of ordered vectors that sum to zero, as the logs of their gaps."""
+
+    def __init__(self, ascending: bool) -> None:
+        self.order = Ordered(ascending=ascending)
+
+    def forward(self, value: Node) -> Node:
+        return self.order.forward(ZeroSumTransform().backward(value))[..., 1:]
+
+    def backward(self, free: Node) -> Node:
+        values = self.order.backward(m.concatenate([m.zeros_like(free[..., :1]), free], -1))
+        return ZeroSumTransform().forward(values - values.mean(-1, keepdims=True))
+
+    def log_jacobian(self, free: Node) -> Node:
+        return free.sum(-1) - 0.5 * math.log(free.shape[-1] + 1)
+
+    def restriction(self, value: Node) -> Node:
+        return self.order.restriction(ZeroSumTransform().backward(value))
+
 
 class SimplexTransform(Transform):
     """Probabilities along the last axis, as the softmax of a vector that sums to zero."""
@@ -179,6 +231,21 @@ class SimplexTransform(Transform):
 
     def inside(self, value: Node) -> Node:
         return Interval(0.0, 1.0).inside(value)
+
+    def narrowed(self, further: Transform) -> Transform:
+        return _with_fixed_sum(self, further, True)
+
+
+def _with_fixed_sum(own: Transform, further: Transform, is_vector: bool) -> Transform:
+    """A map that loses the sum would never land on the support, so only an order can be added."""
+    if type(further) is type(own):
+        return further
+    if isinstance(further, Ordered) and is_vector and (own is simplex or not further.positive):
+        return Chain([own, OrderedZeroSum(further.ascending)])
+    raise ValueError(
+        f"{type(further).__name__} cannot keep the sum of its values. Leave the transform out, "
+        "and rule values out with a pm.Potential of -inf."
+    )
 
 
 class CholeskyCovPacked(Transform):

@@ -1,11 +1,14 @@
 """From a distribution, its `dims` and its observations to a variable of one shape."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from ppmh.distributions import Distribution
-from ppmh.graph import Node, Shape, as_node, inputs_of
-from ppmh.graph.lengths import can_change, plain_shape
+from ppmh.distributions.supports import Integers
+from ppmh.distributions.transforms import Transform
+from ppmh.graph import FLOAT, Node, Shape, as_node, inputs_of, placeholder
+from ppmh.graph.lengths import can_change, plain_shape, unwatched
 from ppmh.model.dims import Dimensions, Dims
 from ppmh.model.imputation import gaps_in
 from ppmh.model.variables import (
@@ -15,6 +18,7 @@ from ppmh.model.variables import (
     fitted_to_data,
     natural_shape,
     new_variable,
+    variable_of,
 )
 
 
@@ -52,7 +56,49 @@ def declare(
     sizing = None
     if follows or can_change([data, sources]):
         sizing = Sizing(sources, dimensions, shape, natural_shape(dist, len(shape)))
-    return new_variable(name, shape, dist, observed=data, sizing=sizing, gaps=gaps, **options)
+    variable = new_variable(name, shape, dist, observed=data, sizing=sizing, gaps=gaps, **options)
+    _check_options(variable)
+    _check_whole_parameters(name, dist)
+    return variable
+
+
+def _check_options(variable: RandomVariable) -> None:
+    """Let no transform or start go unused in silence."""
+    name, dist = variable.name, variable.dist
+    transforms = variable.transform, variable.default_transform
+    is_restricted = any(isinstance(transform, Transform) for transform in transforms)
+    if variable.observed is not None:
+        if is_restricted or variable.initval is not None:
+            warnings.warn(
+                f"{name!r} is observed, so `transform` and `initval` have no effect, even on "
+                "gaps. Use pm.Truncated for limits, and the `initvals` of pm.sample for a start.",
+                stacklevel=5,
+            )
+    elif is_restricted and dist.dtype != FLOAT:
+        raise ValueError(
+            f"{name!r} is discrete, so it takes no transform. Use pm.Truncated for limits, or "
+            "rule values out with a pm.Potential of -inf."
+        )
+    elif is_restricted:
+        try:
+            with unwatched():
+                variable.transform_for(dist).forward(placeholder(name, dist.shape))
+        except (IndexError, ValueError) as error:
+            raise ValueError(
+                f"The transform does not fit {name!r}, of shape {variable.node.shape}. {error}"
+            ) from None
+
+
+def _check_whole_parameters(name: str, dist: Distribution) -> None:
+    for parameter, allowed in dist.parameters.items():
+        source = variable_of(vars(dist).get(parameter))
+        if source is None or source.observed is not None or source.dist.dtype != FLOAT:
+            continue
+        if isinstance(allowed, Integers):
+            raise ValueError(
+                f"{name!r} needs a whole number as `{parameter}`, but {source.name!r} is "
+                "continuous. Give it a discrete prior, or round it with pm.math.floor."
+            )
 
 
 def _values(name: str, dist: Distribution, data: Node) -> Node:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions import Distribution
-from ppmh.distributions.transforms import Chain, Transform
+from ppmh.distributions.transforms import Chain, SimplexTransform, Transform, ZeroSumTransform
 from ppmh.graph import FLOAT, Array, Node, Shape, as_node
 from ppmh.graph.lengths import plain_shape
 from ppmh.graph.node import INPUT, Symbol
@@ -93,16 +93,16 @@ class RandomVariable:
                 )
 
     def transform_for(self, dist: Distribution) -> Transform:
-        """Return the map from unconstrained coordinates: the support's, then the user's."""
-        if dist.dtype != FLOAT or self.transform is None:
+        """Return the map from unconstrained coordinates onto the values that it may take."""
+        if dist.dtype != FLOAT:
             return Transform()
-        first = self.default_transform
-        first = dist.support.transform() if first is DEFAULT else first or Transform()
-        if self.transform is DEFAULT:
-            return first
-        if type(self.transform) is type(first):  # `transform=log` on a positive variable
-            return self.transform
-        return Chain([first, self.transform])
+        own, first, further = dist.support.transform(), self.default_transform, self.transform
+        if isinstance(first, Transform):
+            return Chain([first, further]) if isinstance(further, Transform) else first
+        if isinstance(further, Transform):
+            return own.narrowed(further)
+        keeps_a_sum = isinstance(own, SimplexTransform | ZeroSumTransform)  # or no move is valid
+        return own if keeps_a_sum or not self.has_own_transform else Transform()
 
     @property
     def has_own_transform(self) -> bool:

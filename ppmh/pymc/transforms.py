@@ -71,9 +71,8 @@ def exact(transform: Any, rv: Any, shape: Shape, expressions: Expressions) -> Tr
 def equivalent(transform: Any, rv: Any, shape: Shape, expressions: Expressions) -> Transform:
     """Return a map onto the same values: ppmh's own, where it has one."""
     kind = type(transform).__name__
-    if kind == "Ordered" and transform.ascending:
-        positive = [transforms.log] if transform.positive else []
-        return transforms.Chain([*positive, transforms.ordered]) if positive else transforms.ordered
+    if kind == "Ordered":
+        return transforms.Ordered(transform.positive, getattr(transform, "ascending", True))
     if kind == "CircularTransform":
         return transforms.circular
     if kind == "SimplexTransform" and not hasattr(rv.type, "dims"):  # a named axis can be any

@@ -10,7 +10,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from ppmh.distributions import Distribution, LKJCholeskyCov
-from ppmh.distributions.transforms import Chain, Transform
+from ppmh.distributions.transforms import Transform
 from ppmh.graph import FLOAT, Array, Node, as_array, call, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
@@ -121,7 +121,7 @@ class Translation:
         if self.routes[name] is Route.FAMILY:
             try:
                 dist = Families(self.expressions)(rv, value.shape)
-                own = self._own_transforms(transform, rv, value)
+                own = self._own_transforms(transform, rv, dist)
                 node = declare(lambda: dist, **own)
                 self._parts[name] = dist.logp(node if is_free else value)
                 if isinstance(dist, LKJCholeskyCov):  # PyMC normalises it otherwise
@@ -142,7 +142,7 @@ class Translation:
         else:
             known[rv] = data
 
-    def _own_transforms(self, transform: Any, rv: Any, value: Array) -> dict[str, Any]:
+    def _own_transforms(self, transform: Any, rv: Any, dist: Distribution) -> dict[str, Any]:
         """Return the options that give a variable of a known family PyMC's range of values."""
         added = beyond_default(transform, rv)
         if added == []:
@@ -150,11 +150,13 @@ class Translation:
         if added is not None and len(added) > 1:
             added = None
         mapped: Transform = equivalent(
-            added[0] if added else transform, rv, value.shape, self.expressions
+            added[0] if added else transform, rv, dist.shape, self.expressions
         )
         if isinstance(mapped, Traced) and mapped.parents:
             raise Untranslatable("a transform that depends on other variables")
-        return {"transform": Chain([mapped])} | ({} if added else {"default_transform": None})
+        if not added:
+            return {"default_transform": mapped}
+        return {"default_transform": dist.support.transform(), "transform": mapped}  # in sequence
 
     def _part(self, name: str, written: Any = None) -> Node:
         """Return a density or a potential; or a deterministic, as it was `written`."""

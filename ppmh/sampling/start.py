@@ -12,6 +12,7 @@ from ppmh.graph.traverse import substitute_into, toposort
 from ppmh.model.target import Target, Unknown
 
 _LIGHTEST = 1e-3  # no chain starts in a component of less weight
+_STEEPEST = 2.0  # nor so much below its component's log-density
 
 
 def centre(transform: Transform, typical: Node) -> Node:
@@ -87,5 +88,10 @@ class Start:
         free = centre(transform, typical)
         prior = dist.location_scale()
         reach = self.scatter * (m.minimum(prior[1], 1.0) if prior else 1.0)
-        free += reach * noise.uniform(-1.0, 1.0, free.shape)
+        scattered = free + reach * noise.uniform(-1.0, 1.0, free.shape)
+        if _has_modes(dist) and not dist.event_shape and scattered.shape == dist.shape:
+            # Components may be far narrower than the scatter, or have nothing between them.
+            fall = dist.logp(typical) - dist.logp(transform.backward(scattered))
+            scattered = m.where((fall < _STEEPEST) | (self.scatter != 1), scattered, free)
+        free = scattered
         return free if unknown.unconstrained else transform.backward(free)

@@ -199,3 +199,9 @@ def test_a_predictor_with_a_gap_is_named_as_the_cause():
         pm.Normal("y", pm.Normal("b") * [1, None, 3], 1, observed=[1, 2, 3])
         with pytest.raises(ValueError, match=r"'y' \(index 1.*data that has missing values"):
             pm.sample()
+
+
+def test_chains_start_inside_each_narrow_component_of_a_mixture_prior():
+    with pm.Model():
+        pm.Mixture("x", [0.3, 0.7], [pm.Uniform.dist(0, 0.01), pm.Uniform.dist(5, 5.01)])
+        assert list(starts()["x"] > 1) == [False, True, False, True]

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ppmh.distributions.transforms import Chain, Ordered
+from ppmh.distributions import Dirichlet, Distribution, ZeroSumNormal
+from ppmh.distributions.transforms import Chain, Ordered, OrderedZeroSum
 from ppmh.graph import INT, Array, Node, as_node, inputs_of, placeholder, toposort
+from ppmh.graph.elementwise import compact
 from ppmh.model.imputation import selection
 from ppmh.model.resolver import Resolver
 from ppmh.model.target import KEY
@@ -30,6 +32,15 @@ def ancestry(nodes: Iterable[Node]) -> list[RandomVariable]:
     return sorted(found, key=lambda variable: variable.number)
 
 
+def _is_exchangeable(dist: Distribution) -> bool:
+    """Return whether every order of the elements along the last axis is as likely."""
+    if isinstance(dist, Dirichlet):
+        return compact(dist.a).shape[-1:] in [(), (1,)]
+    least = dist.rearrange(lambda value, own_axes: value if own_axes else compact(value))
+    is_shared = not dist.event_shape and least.parameter_shape[-1:] in [(), (1,)]
+    return is_shared or isinstance(dist, ZeroSumNormal)
+
+
 class _Draw:
     """Draws one variable, within the order or bounds that its transform adds to the model."""
 
@@ -37,16 +48,18 @@ class _Draw:
         self.name, self.dist, self.node = variable.name, variable.dist, node
         self.parameters = Evaluator(self.dist.nodes(), known, rows)
         known.update(self.parameters.outputs, [node])
-        self.allowed, self.sorts = as_node(True), False
+        self.allowed = as_node(True)
+        self.order: Ordered | None = None  # which sorting gives
         if variable.has_own_transform and variable.observed is None:
             self._restrict(variable, known)
 
     def _restrict(self, variable: RandomVariable, known: set[Node]) -> None:
         dist, transform = self.dist, variable.transform_for(self.dist)
         parts = transform.transforms if isinstance(transform, Chain) else [transform]
-        is_ordered = any(isinstance(part, Ordered) for part in parts)
+        orders = [part.order if isinstance(part, OrderedZeroSum) else part for part in parts]
+        order = next((part for part in orders if isinstance(part, Ordered)), None)
         # Sorting equals conditioning on the order only if the elements are exchangeable.
-        self.sorts = is_ordered and not dist.event_shape and dist.parameter_shape[-1:] in [(), (1,)]
+        self.order, is_ordered = order if _is_exchangeable(dist) else None, order is not None
         value, separate = self.node, self.node.ndim - max(len(dist.event_shape), is_ordered)
         conditions = []
         for part in parts:
@@ -89,7 +102,7 @@ class _Draw:
         except (NotImplementedError, ValueError) as error:
             kind = ValueError if isinstance(error, ValueError) else NotImplementedError
             raise kind(f"Cannot draw {self.name!r}. {error}") from error
-        return np.sort(drawn) if self.sorts else drawn
+        return drawn if self.order is None else self.order.rising(np.sort(drawn))
 
 
 class Simulation:
