@@ -1,9 +1,10 @@
 """Runs a program for a number of chains, and shows its inputs as NumPy arrays."""
 
 import ctypes
+import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, wait
 from typing import Any
 
@@ -25,6 +26,16 @@ class Halted(Exception):
     """A run was stopped at the head of a loop, by `Machine.halt` or its deadline."""
 
 
+class Borrower(Callback):
+    """A callback that neither keeps nor changes its arguments, and so needs no copies of them."""
+
+
+def each_row(rows: Array) -> Iterable[Any]:
+    """Return a borrowed argument's rows, for code that may keep or overwrite them."""
+    # An array's own iterator ends by raising IndexError, which takes as long as a cheap call.
+    return rows.flat if rows.ndim == 1 else itertools.islice(rows.copy(), len(rows))
+
+
 class Calls:
     """Serves compiled code's calls into Python. An exception is kept, and ends the run."""
 
@@ -33,20 +44,23 @@ class Calls:
         self.arrays = [
             [np.zeros((chains, *x.shape), x.dtype) for x in (*node.inputs, node)] for node in nodes
         ]
-        self.status = status
+        self._parts = [(each[0], each[1:-1], each[-1]) for each in self.arrays]
+        self.status = status.data  # a memoryview is set in half the time of an array
         self.error: BaseException | None = None
         self.deadline = math.inf  # a call that ends after this `perf_counter` halts the run
 
     def __call__(self, number: int) -> None:
         try:
-            needed, *arguments, result = self.arrays[number]
-            wanted = np.count_nonzero(needed)
-            if wanted == len(needed):
-                result[...] = self.callbacks[number](*[array.copy() for array in arguments])
-            else:
+            needed, arguments, result = self._parts[number]
+            callback, flags = self.callbacks[number], needed.tobytes()
+            if 0 in flags:
                 result.fill(0)
-                if wanted:
-                    result[needed] = self.callbacks[number](*[array[needed] for array in arguments])
+                if 1 in flags:
+                    result[needed] = callback(*[array[needed] for array in arguments])
+            elif isinstance(callback, Borrower):
+                result[...] = callback.__call__(*arguments)  # quicker than calling the object
+            else:
+                result[...] = callback(*[array.copy() for array in arguments])
             self.status[0] = 1
             if time.perf_counter() > self.deadline:
                 self.status[1] = 1
@@ -71,7 +85,7 @@ class Machine:
         self._views: dict[Node, Array] = {}
         self.calls = Calls(program.calls, chains, self._workspace[0, :16].view(INT))
         self.callbacks = self.calls.callbacks  # a run may replace these with its own
-        self._callback = CALLBACK(self.calls) if program.calls else None
+        self._callback = CALLBACK(self.calls.__call__) if program.calls else None
         arrays = [*program.data, *(array for arrays in self.calls.arrays for array in arrays)]
         records = max(len(entry.records) for entry in program.entries)
         self._table = (ctypes.c_void_p * (len(arrays) + records))(*map(_address, arrays))
@@ -86,7 +100,7 @@ class Machine:
 
         A program that calls Python is left after its last whole pass, and any other anywhere.
         """
-        self.calls.status[1] = wanted
+        self.calls.status[1] = int(wanted)
 
     def _view(self, node: Node) -> Array:
         """Return an input's memory, shaped (group, lane, *node.shape)."""

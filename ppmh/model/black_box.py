@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppmh import math as m
+from ppmh.compiler.machine import Borrower, each_row
 from ppmh.graph import (
     FLOAT,
     Array,
@@ -44,7 +45,7 @@ def fits(shape: Shape, wanted: Shape) -> bool:
     return shape == wanted or [n for n in shape if n != 1] == [n for n in wanted if n != 1]
 
 
-class BoxCall(Callback):
+class BoxCall(Borrower):
     """Calls a user's function chain by chain, or once with a row per chain.
 
     Its arguments are the inputs that are not in `constants`, and then a key if it is noisy.
@@ -107,9 +108,9 @@ class BoxCall(Callback):
             if self.vectorized:
                 return self.checked(self._apply([x.copy() for x in rows]), (len(rows[0]),))
             if len(rows) == 1 and not (self.constants or self.noisy):
-                calls = map(function, rows[0].copy())
+                calls = map(function, each_row(rows[0]))
             else:
-                calls = map(self._apply, zip(*[x.copy() for x in rows], strict=False))
+                calls = map(self._apply, zip(*map(each_row, rows), strict=False))
             for result in calls:
                 plain = scalar and isinstance(result, float)
                 results.append(result if plain else self.checked(result, ()))

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,14 +10,25 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions import Distribution
-from ppmh.graph import FLOAT, INT, Node, Noise, as_node, inputs_of, placeholder, toposort
+from ppmh.graph import (
+    FLOAT,
+    INT,
+    Array,
+    Callback,
+    Node,
+    Noise,
+    as_node,
+    inputs_of,
+    placeholder,
+    toposort,
+)
 from ppmh.graph.control import CALL
 from ppmh.model.point import Point
 from ppmh.model.target import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
 from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.custom import Custom
-from ppmh.proposals.foreign import as_distribution, draw_foreign, is_foreign, logq_foreign
+from ppmh.proposals.foreign import as_distribution, draw_foreign, is_foreign, total_logqs
 from ppmh.proposals.tracing import Branches, trace
 
 _DISTRIBUTIONS_KEPT = 256
@@ -125,8 +137,7 @@ class Conditional(Proposal):
             ) from None
         self.dists = [dist.map(block.target.resolve) for dist in self._traced(block)]
         if not self.dists:
-            numeric = _OnNumbers(self.function, block)
-            self.in_python = Custom(numeric.draw, numeric.logq).bind(block)
+            self.in_python = _InPython(_OnNumbers(self.function, block)).bind(block)
 
     def _traced(self, block: Block) -> list[Distribution]:
         """Return the distributions as expressions of the arguments, or none if that fails."""
@@ -176,14 +187,14 @@ class _Independent(Conditional):
         return self.fixed
 
 
-class _OnNumbers:
-    """Draws and densities from a function that needs numbers. It is called once per point."""
+class _OnNumbers(Callback):
+    """Draws and Hastings terms from a function that needs numbers. It runs once per point."""
 
     def __init__(self, function: Callable[..., Any], block: Block) -> None:
         self.function, self.block = function, block
         self.likes = [unknown.value for unknown in block.unknowns]
         self._at = functools.lru_cache(_DISTRIBUTIONS_KEPT)(self._at_uncached)
-        self._logq = functools.lru_cache(4 * _DISTRIBUTIONS_KEPT)(self._logq_uncached)
+        self._logq = functools.lru_cache(4 * _DISTRIBUTIONS_KEPT)(lambda *x: self._logqs([x])[0])
         self._shapes: dict[tuple[type, ...], list[Any]] = {}
 
     def _values(self, key: tuple[bytes, ...]) -> list[Any]:
@@ -225,18 +236,42 @@ class _OnNumbers:
             return [part.reshape(x.shape) for part, x in zip(parts, values, strict=True)]
         return drawn if len(drawn) > 1 else drawn[0]
 
-    def logq(self, to: Any, given: Any) -> float:
-        sides = (to, given) if len(self.likes) > 1 else ([to], [given])
-        return self._logq(*(tuple(x.tobytes() for x in side) for side in sides))
+    def __call__(self, *rows: Array) -> Any:
+        """Return each chain's Hastings term, given the current values and then the candidate's."""
+        half = len(self.likes)
+        keys = [tuple(x.tobytes() for x in row) for row in zip(*rows, strict=True)]
+        moves = [move for key in keys for move in itertools.permutations([key[:half], key[half:]])]
+        if all(x.dtype != FLOAT for x in self.likes):  # the same moves come up again and again
+            logqs = np.array([self._logq(*move) for move in moves])
+        else:
+            logqs = self._logqs(moves)
+        with np.errstate(invalid="ignore"):
+            return logqs[::2] - logqs[1::2]
 
-    def _logq_uncached(self, to: tuple[bytes, ...], given: tuple[bytes, ...]) -> float:
-        values, total = self._values(to), 0.0
-        if len(dists := self._at(given)) < len(values):
-            values = [np.concatenate([np.ravel(x) for x in values])]
-        for (dist, _), x in zip(dists, values, strict=True):
-            ours = isinstance(dist, Distribution)
-            total += np.sum(dist.logp(x).eval() if ours else logq_foreign(dist, x))
-        return total
+    def _logqs(self, moves: Sequence[tuple[Any, ...]]) -> Array:
+        """Return the log-density of each move, which is the keys (to, given)."""
+        totals, foreign = np.zeros(len(moves)), []
+        for number, (to, given) in enumerate(moves):
+            values = self._values(to)
+            if len(dists := self._at(given)) < len(values):
+                values = [np.concatenate([np.ravel(x) for x in values])]
+            for (dist, _), x in zip(dists, values, strict=True):
+                if isinstance(dist, Distribution):
+                    totals[number] += np.sum(dist.logp(x).eval())
+                else:
+                    foreign.append((number, dist, x))
+        if foreign:
+            numbers, dists, values = map(list, zip(*foreign, strict=True))
+            totals += np.bincount(numbers, total_logqs(dists, values), len(moves))
+        return totals
+
+
+class _InPython(Custom):
+    def __init__(self, numeric: _OnNumbers) -> None:
+        self.numeric, self.draw = numeric, numeric.draw
+
+    def hastings(self) -> Callback:
+        return self.numeric
 
 
 def as_proposal(proposal: Any) -> Proposal:

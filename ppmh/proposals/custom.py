@@ -1,11 +1,12 @@
 """A proposal written in any Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
+from ppmh.compiler.machine import Borrower, each_row
 from ppmh.graph import FLOAT, INT, Array, Callback, Node, Noise, call
 from ppmh.graph.noise import keyed_generator
 from ppmh.model.black_box import fits, numbers_from
@@ -13,8 +14,10 @@ from ppmh.model.point import Point
 from ppmh.model.target import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, unflatten
 
+_REALS = (np.float64, float)
 
-class _Draw(Callback):
+
+class _Draw(Borrower):
     """Returns each chain's candidate, several variables as one vector. Chains draw in turn."""
 
     def __init__(self, draw: Callable[..., Any], block: Block) -> None:
@@ -23,15 +26,18 @@ class _Draw(Callback):
         self.shape = values[0].shape if len(values) == 1 else (sum(x.size for x in values),)
         self.dtype = FLOAT if any(value.dtype == FLOAT for value in values) else INT
         # Results of these types need no check and no copy.
-        plain = (float, np.float64) if self.dtype == FLOAT else (int, np.int64)
+        plain = _REALS if self.dtype == FLOAT else (int, np.int64)
         self._plain = () if values[0].shape else plain
 
     def __call__(self, *rows: Array) -> Any:
-        draw, rng = self.draw, keyed_generator(rows[0][0])
-        if len(self.unknowns) > 1:
-            return [self._joined(draw(rng, *row)) for row in zip(*rows[1:], strict=False)]
-        plain, (unknown,) = self._plain, self.unknowns
-        return [y if type(y := draw(rng, x)) in plain else _checked(unknown, y) for x in rows[1]]
+        draw, rng = self.draw, keyed_generator(rows[0].item(0))
+        if len(rows) > 2:
+            return [self._joined(draw(rng, *row)) for row in _tuples(rows[1:])]
+        plain, drawn = self._plain, []
+        for x in each_row(rows[1]):
+            y = draw(rng, x)
+            drawn.append(y if type(y) in plain else _checked(self.unknowns[0], y))
+        return drawn
 
     def _joined(self, drawn: Any) -> Array:
         listed = isinstance(drawn, list | tuple) or np.ndim(drawn) > 0
@@ -63,21 +69,32 @@ def _checked(unknown: Unknown, drawn: Any) -> Array:
     return values.reshape(like.shape).astype(like.dtype)
 
 
-class _Hastings(Callback):
+class _Hastings(Borrower):
     """Takes the current values, then the candidate's."""
 
     def __init__(self, logq: Callable[[Any, Any], Any]) -> None:
         self.logq = logq
 
     def __call__(self, *rows: Array) -> Any:
-        logq, half = self.logq, len(rows) // 2
-        sides: Any = (*rows, *map(np.ndarray.copy, rows))  # `logq` may overwrite what it gets
-        if half > 1:
-            sides = [zip(*sides[at : at + half], strict=False) for at in range(0, 4 * half, half)]
+        logq, half, terms = self.logq, len(rows) // 2, []
+        if half == 1 and rows[0].ndim == 1:  # numbers, which `logq` cannot overwrite
+            for x, y in zip(rows[0].flat, rows[1].flat):  # noqa: B905  (a keyword doubles its cost)
+                reverse = logq(x, y)
+                reverse = float(reverse) if type(reverse) in _REALS else _total(reverse)
+                forward = logq(y, x)
+                forward = float(forward) if type(forward) in _REALS else _total(forward)
+                terms.append(reverse - forward)
+            return terms
+        sides = (rows[:half], rows[half:]) * 2
+        own = [_tuples(side) if half > 1 else each_row(side[0]) for side in sides]
         return [
             _total(logq(x, y)) - _total(logq(y_again, x_again))  # reverse less forward
-            for x, y, x_again, y_again in zip(*sides, strict=False)
+            for x, y, x_again, y_again in zip(*own, strict=False)
         ]
+
+
+def _tuples(rows: Sequence[Array]) -> Iterable[tuple[Any, ...]]:
+    return zip(*map(each_row, rows), strict=False)
 
 
 def _total(log_q: Any) -> float:
@@ -112,12 +129,16 @@ class Custom(Proposal):
             raise TypeError("Custom takes functions: draw(rng, x) and logq(to, given).")
         self.draw, self.logq = draw, logq
 
+    def hastings(self) -> Callback | None:
+        """Return what gives the Hastings terms, from the current values and the candidates."""
+        return None if self.logq is None else _Hastings(self.logq)
+
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         old = self.block.values(point)
         drawn = unflatten(m.ravel(call(_Draw(self.draw, self.block), noise.key(), *old)), old)
         new = [m.cast(value, like.dtype) for value, like in zip(drawn, old, strict=True)]
         candidate = self.block.candidate(point, new, noise)
-        if self.logq is not None:
+        if hastings := self.hastings():
             possible = m.isfinite(candidate.log_target_ratio()) & candidate.differs
-            candidate.log_hastings += call(_Hastings(self.logq), *old, *new, needed=possible)
+            candidate.log_hastings += call(hastings, *old, *new, needed=possible)
         return candidate

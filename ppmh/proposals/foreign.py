@@ -1,6 +1,6 @@
 """SciPy's distribution objects as ppmh's: compiled if the family is known, or else called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,48 @@ def draw_foreign(dist: Any, rng: np.random.Generator, shape: Shape, **parameters
 def logq_foreign(dist: Any, value: Any, **parameters: Any) -> Any:
     """Return the log-density, or the log-probability of an integer value."""
     return (dist.logpmf if _is_discrete(dist) else dist.logpdf)(value, **parameters)
+
+
+def _shape_names(family: Any) -> list[str]:
+    return (family.shapes or "").replace(",", " ").split()
+
+
+def _parameters(frozen: Any) -> dict[str, Any]:
+    names = [*_shape_names(frozen.dist), "loc", "scale"]
+    return dict(zip(names, frozen.args, strict=False)) | frozen.kwds
+
+
+def _stock_family(dist: Any) -> Any:
+    """Return SciPy's continuous family, if that and the parameters define this distribution."""
+    if type(dist).__name__ != "rv_continuous_frozen":
+        return None
+    from scipy import stats
+
+    own = dist.dist
+    family: Any = getattr(stats, own.name, None)
+    return family if type(family) is type(own) and (family.a, family.b) == (own.a, own.b) else None
+
+
+def total_logqs(dists: Sequence[Any], values: Sequence[Any]) -> Array:
+    """Return each value's summed log-density. A call of SciPy costs the same for one or many."""
+    totals = np.empty(len(dists))
+    batches: dict[Any, list[tuple[Any, ...]]] = {}
+    for number, (dist, value) in enumerate(zip(dists, values, strict=True)):
+        if family := _stock_family(dist):
+            given = _parameters(dist)
+            kind = family, tuple(given), np.shape(value)
+            batches.setdefault(kind, []).append((number, value, *given.values()))
+        else:
+            totals[number] = np.sum(logq_foreign(dist, value))
+    for (family, names, shape), batch in batches.items():
+        numbers, *columns = zip(*batch, strict=True)
+        stacked = np.empty((len(columns), len(batch), *shape))
+        for at, column in enumerate(columns):
+            for row, entry in enumerate(column):
+                stacked[at, row] = entry
+        densities = family.logpdf(stacked[0], **dict(zip(names, stacked[1:], strict=True)))
+        totals[list(numbers)] = densities.reshape(len(batch), -1).sum(axis=1)
+    return totals
 
 
 class _Shifted(Distribution):
@@ -174,11 +216,9 @@ def as_distribution(dist: Any) -> Distribution:
         return d.Dirichlet.dist(dist.alpha)
     if not hasattr(dist, "kwds"):
         return _Called.dist(dist, {})
-    family = dist.dist
-    shapes = (family.shapes or "").replace(",", " ").split()
-    parameters = dict(zip([*shapes, "loc", "scale"], dist.args, strict=False)) | dist.kwds
+    family, parameters = dist.dist, _parameters(dist)
     name = type(family).__name__.removesuffix("_gen")
     if name not in STANDARD or not type(family).__module__.startswith("scipy."):
         return _Called.dist(family, parameters)
-    standard = STANDARD[name](*(as_node(parameters.pop(each)) for each in shapes))
+    standard = STANDARD[name](*(as_node(parameters.pop(each)) for each in _shape_names(family)))
     return _Shifted.dist(standard, **parameters)

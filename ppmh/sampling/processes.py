@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.graph import Array, Callback
+from ppmh.compiler.machine import Borrower
+from ppmh.graph import Array
 from ppmh.model.black_box import BoxCall
 from ppmh.sampling.remote import Failure, Token, pack, unwrapped, work
 
@@ -115,7 +116,7 @@ class Processes:
             self.workers.pop().close()
 
 
-class SharedCalls(Callback):
+class SharedCalls(Borrower):
     """Calls a box here and times it. Once that pays, workers take a share of each batch.
 
     Sampling goes on while they start. Each first repeats a call that was made here, and gets
@@ -134,7 +135,7 @@ class SharedCalls(Callback):
     def __call__(self, *rows: Array) -> Any:
         if self._untimed or self.stays:
             self._untimed -= 1
-            return self.box(*rows)
+            return self.box.__call__(*rows)  # quicker than calling the object
         count = len(rows[0])
         shares = min(count, int(count * self._cost / _LEAST_SHARE))
         helpers = self._ready_workers()[: shares - 1] if shares > 1 and self._trial else []
@@ -186,7 +187,7 @@ class SharedCalls(Callback):
         elif earlier and earlier != self._packed:
             self._stay("calls change its own state, which copies would not share")
         elif earlier or requested:
-            self._trial = [x[:1] for x in rows], results[0]
+            self._trial = [x[:1].copy() for x in rows], results[0]
             self.processes.start()
 
     def _ready_workers(self) -> list[_Worker]:

@@ -12,7 +12,7 @@ import ppmh as pm
 from ppmh.graph import INT, Noise, as_node, placeholder
 from ppmh.proposals import Custom, RandomWalk
 from ppmh.proposals.count_noise import CountNoise
-from ppmh.proposals.foreign import STANDARD, as_distribution
+from ppmh.proposals.foreign import STANDARD, as_distribution, total_logqs
 from ppmh.proposals.tracing import trace
 from ppmh.sampling import accept, transition
 
@@ -338,3 +338,19 @@ def test_a_malformed_proposal_is_an_error(make, words):
 def test_a_proposal_that_can_never_keep_a_sum_is_refused(declare, proposal):
     with pm.Model(), pytest.raises(ValueError, match="'x' have a fixed sum"):
         pm.sample(step=pm.MetropolisHastings([declare()], proposal))
+
+
+def test_densities_that_are_batched_equal_those_one_by_one():
+    wide = stats.rv_histogram((np.array([1, 3]), np.array([0.0, 2.0, 8.0])), density=False)
+    pairs = [
+        (stats.fisk(3, scale=2), 1.0),
+        (stats.fisk(c=4, scale=[1, 5]), [1.0, 2.0]),
+        (wide(), 1.0),
+        (stats.fisk(5, scale=1), 3.0),
+        (stats.fisk(2, 0.5, 3), [4.0, 2.0]),
+        (type(stats.norm)(a=0, name="norm")(), -1.0),
+        (stats.norm(), -1.0),
+        (stats.multivariate_normal([0, 1]), [1.0, 2.0]),
+    ]
+    expected = [np.sum(dist.logpdf(x)) for dist, x in pairs]
+    np.testing.assert_allclose(total_logqs(*zip(*pairs, strict=True)), expected)
