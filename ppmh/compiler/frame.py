@@ -1,6 +1,6 @@
 """Reading and writing buffers inside one kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,35 @@ class Memory:
     def scalars(self) -> "Memory":
         """Return the same memory with each lane as an element of its own."""
         return Memory(self.builder, self.pointer, self.element, 0)
+
+
+@dataclass
+class Slab:
+    """The last axes of a tensor, at one index of its leading axes."""
+
+    memory: Memory
+    start: Any
+    strides: tuple[int, ...]
+    lanes: int
+
+    def _position(self, index: Any) -> Any:
+        indices = index if isinstance(index, tuple) else (index,)
+        return sum((i * s for i, s in zip(indices, self.strides, strict=True)), self.start)
+
+    def __getitem__(self, index: Any) -> Value:
+        return self.memory.load(self._position(index)).tiled(self.lanes)
+
+    def __setitem__(self, index: Any, value: Value) -> None:
+        self.memory.store(self._position(index), value)
+
+    def transposed(self) -> "Slab":
+        return replace(self, strides=self.strides[::-1])
+
+    def totals(self, count: int) -> "Slab":
+        """Return that many values of this type, which LLVM keeps in registers."""
+        builder, element, lanes = self.memory.builder, self.memory.element, self.lanes
+        slot = stack_slot(builder, vector_of(element, lanes), count)
+        return Slab(Memory(builder, slot, element, lanes), 0, (1,), lanes)
 
 
 class Frame:

@@ -28,7 +28,7 @@ from ppmh.graph.recurrences import Recurrence
 from ppmh.graph.reductions import Reduction
 from ppmh.graph.views import RESHAPE, View, slice_key
 
-ROUTINES = ("cholesky", "solve_lower", "cumsum")
+ROUTINES = ("cholesky", "cholesky_pullback", "solve_lower", "cumsum")
 _SMALLEST_TILED_PRODUCT = 8
 
 

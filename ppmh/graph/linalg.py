@@ -70,12 +70,29 @@ class _Cholesky(Op):
             return np.stack([self.compute(node, matrix) for matrix in matrices])
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
-        # Murray (2016), "Differentiation of the Cholesky decomposition", symmetrised.
-        size = node.shape[-1]
-        inner = matrix_transpose(node) @ tril(cotangent)
-        lower = inner * (0.5 * np.tri(size) - 0.25 * np.eye(size))
-        half = SOLVE_LOWER(node, lower + matrix_transpose(lower), attr=True)
-        return SOLVE_LOWER(node, matrix_transpose(half), attr=True)
+        return CHOLESKY_PULLBACK(node, cotangent)
+
+
+class _CholeskyPullback(Op):
+    """From a factor L and its cotangent C, the symmetric S with `tril(2 S L) = tril(C)`.
+
+    That is the cotangent of `L L'`. Solving for it column by column, from the last, takes a
+    quarter of the work of the usual formula with two triangular solves.
+    """
+
+    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
+        return common_shape(*(x.shape for x in inputs)), FLOAT
+
+    def compute(self, node: Node, *values: Any) -> Any:
+        factor, cotangent = values
+        s = np.zeros(node.shape)
+        for j in reversed(range(node.shape[-1])):
+            below = slice(j + 1, None)
+            for rows in (below, slice(j, j + 1)):  # the diagonal needs the rest of its column
+                known = (s[..., rows, below] @ factor[..., below, j, None])[..., 0]
+                column = (0.5 * cotangent[..., rows, j] - known) / factor[..., j, j, None]
+                s[..., rows, j] = s[..., j, rows] = column
+        return s
 
 
 class _SolveLower(Op):
@@ -109,6 +126,7 @@ class _SolveLower(Op):
 
 MATMUL = _Matmul("matmul")
 CHOLESKY = _Cholesky("cholesky")
+CHOLESKY_PULLBACK = _CholeskyPullback("cholesky_pullback")
 SOLVE_LOWER = _SolveLower("solve_lower")
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from ppmh.graph import elementwise as ew
 from ppmh.graph.data import INT, Array, Shape
 from ppmh.graph.indexing import CONCATENATE, GATHER, SCATTER_ADD
-from ppmh.graph.linalg import CHOLESKY, MATMUL, SOLVE_LOWER
+from ppmh.graph.linalg import CHOLESKY, CHOLESKY_PULLBACK, MATMUL, SOLVE_LOWER
 from ppmh.graph.node import Node, Op
 from ppmh.graph.reductions import CUMSUM, Reduction
 from ppmh.graph.traverse import toposort
@@ -116,6 +116,7 @@ class _Tracer:
             CUMSUM: [(-1,)],
             MATMUL: [(-1,), (-2,)],
             CHOLESKY: [(-2, -1)],
+            CHOLESKY_PULLBACK: [(-2, -1), (-2, -1)],
             SOLVE_LOWER: [(-2, -1), (-2,)],
         }
         if op not in mixed:

@@ -32,6 +32,9 @@ DENSITIES = {
     "mixture": lambda x: m.logsumexp(-((DESIGN[:, :1] - x) ** 2), axis=1),
     "large rows": lambda x: m.tanh(x @ WIDE).max(axis=1) * m.sigmoid(x @ WIDE).sum(),
     "cholesky": lambda x: solve_triangular(m.cholesky(covariance(x)), DESIGN[:11, 1]) ** 2,
+    "small factors": lambda x: m.cholesky(
+        covariance(x)[:5, :5] + np.eye(5) * LONG[:3, :1, None] ** 2
+    ),
     "running sum": lambda x: m.sin(m.cumsum(m.concatenate([x[::-1], x[1:] * x[:-1]]))),
     "tiled product": lambda x: (m.cholesky(covariance(x)).T @ m.tril(covariance(-x / 2))) ** 2,
     "full product": lambda x: m.sin(covariance(x)[:9] @ (x[1] * WIDE[:11, 0])),
