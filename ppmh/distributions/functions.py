@@ -8,7 +8,8 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
-from ppmh.graph import Array, Node, as_node
+from ppmh.graph import FLOAT, Array, Node, as_node, toposort
+from ppmh.graph.control import LOOP
 
 
 def _checked(function: str, dist: Any) -> Distribution:
@@ -36,8 +37,17 @@ def icdf(rv: Distribution, value: Any) -> Node:
     """Return the quantile for the probability `value`, as an expression."""
     p = as_node(value)
     quantile = _checked("icdf", rv).quantile(m.log(p), m.log1p(-p))
+    if rv.dtype == FLOAT and not rv.has_atoms and any(x.op is LOOP for x in toposort([quantile])):
+        quantile = _with_slope(rv, m.stop_gradient(quantile), p)
     quantile = m.clip(quantile, *(getattr(rv.support, end, None) for end in ("lower", "upper")))
     return m.where((p >= 0) & (p <= 1) & rv.valid(), quantile, np.nan)
+
+
+def _with_slope(rv: Distribution, x: Node, p: Node) -> Node:
+    """Bisection has no gradient. Add zero, with the slope that keeps P(X ≤ x) equal to p."""
+    excess = m.where(p < 0.5, p - m.exp(rv.logcdf(x)), m.exp(rv.logccdf(x)) - (1 - p))
+    zero = (excess - m.stop_gradient(excess)) * m.stop_gradient(m.exp(-rv.logp(x)))
+    return x + m.where(m.isfinite(zero), zero, 0.0)
 
 
 def draw(vars: Any, draws: int = 1, random_seed: Any = None) -> Array | list[Any]:

@@ -200,18 +200,15 @@ cosh: Elementwise = _numpy("cosh", "real", lambda g, _, x: g * sinh(x))
 tanh = _numpy("tanh", "real", lambda g, out, x: g * (1 - square(out)))
 
 gammaln = Special("gammaln", lambda g, _, x: g * digamma(x))
-digamma: Elementwise = Special("psi", None)
+digamma: Elementwise = Special("psi", lambda g, _, x: g * _trigamma(x))
 erf = Special("erf", lambda g, _, x: g * _TWO_OVER_ROOT_PI * exp(-square(x)))
 erfc = Special("erfc", lambda g, _, x: -g * _TWO_OVER_ROOT_PI * exp(-square(x)))
 ndtr = Special("ndtr", lambda g, _, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI))
 ndtri = Special("ndtri", lambda g, out, x: g * exp(0.5 * square(out) + LOG_ROOT_TWO_PI))
 log_ndtr = Special("log_ndtr", lambda g, out, x: g * exp(-0.5 * square(x) - LOG_ROOT_TWO_PI - out))
-gammaincinv = Special("gammaincinv", None, None)
-gammainccinv = Special("gammainccinv", None, None)
-betaincinv = Special("betaincinv", None, None, None)
 erfinv = Special("erfinv", lambda g, out, x: g * exp(square(out)) / _TWO_OVER_ROOT_PI)
 gamma = Special("gamma", lambda g, out, x: g * out * digamma(x))
-ndtri_exp = Special("ndtri_exp", None)
+ndtri_exp = Special("ndtri_exp", lambda g, out, x: g * exp(x + 0.5 * square(out) + LOG_ROOT_TWO_PI))
 i0e = Special("i0e", lambda g, out, x: g * (i1e(x) - sign(x) * out))
 i1e: Special = Special(
     "i1e", lambda g, out, x: g * (i0e(x) - sign(x) * out - where(x == 0, 0.5, out / x))
@@ -221,6 +218,19 @@ owens_t = Special(
     lambda g, _, h, a: g * (0.5 - ndtr(a * h)) * exp(-0.5 * square(h) - LOG_ROOT_TWO_PI),
     lambda g, _, h, a: g * exp(-0.5 * square(h) * (1 + square(a))) / (2 * math.pi * (1 + a * a)),
 )
+
+
+def _trigamma(x: Node) -> Node:
+    """Reflect to positive x, step up by 10, and sum the asymptotic series."""
+    positive = where(x > 0, x, 1 - x)
+    inverse = 1 / (positive + 10)
+    series = as_node(0.0)
+    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = (series + bernoulli) * square(inverse)
+    result = inverse * (1 + 0.5 * inverse + series)
+    for step in range(10):
+        result += 1 / square(positive + step)
+    return where(x > 0, result, square(math.pi / sin(math.pi * x)) - result)
 
 
 def _by_shape(position: int) -> Derivative:
@@ -248,6 +258,11 @@ def _beta_density(a: Node, b: Node, x: Node) -> Node:
 gammainc = Special("gammainc", _by_shape(0), lambda g, _, a, x: g * _gamma_density(a, x))
 gammaincc = Special("gammaincc", _by_shape(0), lambda g, _, a, x: -g * _gamma_density(a, x))
 betainc = Special("betainc", _by_shape(0), _by_shape(1), lambda g, _, *x: g * _beta_density(*x))
+gammaincinv = Special("gammaincinv", _by_shape(0), lambda g, x, a, _: g / _gamma_density(a, x))
+gammainccinv = Special("gammainccinv", _by_shape(0), lambda g, x, a, _: -g / _gamma_density(a, x))
+betaincinv = Special(
+    "betaincinv", _by_shape(0), _by_shape(1), lambda g, x, a, b, _: g / _beta_density(a, b, x)
+)
 
 less = _numpy("less", "compare", None, None)
 less_equal = _numpy("less_equal", "compare", None, None)

@@ -70,6 +70,21 @@ def test_quantiles_invert_the_cdf(case):
             assert_allclose(case.oracle.cdf(x), p, rtol=1e-7)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: d.Gamma.dist(a, 2),
+        lambda a: d.Beta.dist(a, 2),
+        lambda a: d.StudentT.dist(a),
+        lambda a: d.Truncated.dist(d.Wald.dist(a, 2), 1, 4),
+        lambda a: d.NormalMixture.dist([0.3, 0.7], [0, a]),
+    ],
+)
+def test_quantiles_have_gradients(make):
+    point = {"a": np.array(2.5), "p": np.array([0.01, 0.3, 0.9])}
+    assert_gradients(lambda a, p: d.icdf(make(a), p).sum(), point)
+
+
 @every_case
 def test_invalid_parameters_raise_if_known_and_give_no_density_if_not(case):
     x = bulk(case)

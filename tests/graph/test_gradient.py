@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from random_graphs import ELEMENTWISE, graphs
+from scipy import special
 
 from ppmh import math as m
 from ppmh.graph import FLOAT, Callback, call, evaluate, gradient, placeholder
@@ -26,9 +27,8 @@ def assert_gradient(output, point):
         np.testing.assert_allclose(np.sum(slope * step), (ahead - behind) / 2, 1e-6, rounding)
 
 
-WITHOUT_DERIVATIVE = {ew.digamma, ew.stop_gradient, ew.ndtri_exp}
-WITHOUT_DERIVATIVE |= {ew.gammaincinv, ew.gammainccinv, ew.betaincinv}
-DIFFERENTIABLE = [op for op in ELEMENTWISE if op.rule != "bits" and op not in WITHOUT_DERIVATIVE]
+APART = {ew.stop_gradient, ew.ndtri_exp}  # the second needs x < 0, and is below
+DIFFERENTIABLE = [op for op in ELEMENTWISE if op.rule != "bits" and op not in APART]
 
 
 @pytest.mark.parametrize("op", DIFFERENTIABLE, ids=str)
@@ -41,6 +41,7 @@ def test_elementwise(op):
     "function",
     [
         lambda x: abs(x - 0.5),
+        lambda x: ew.ndtri_exp(-3 * x),
         lambda x: m.where(x > 0.5, x**2, x[0]),
         lambda x: m.guard(x > 0, x**3),
         lambda x: m.logsumexp(x, axis=1),
@@ -111,3 +112,10 @@ def test_callback_with_a_known_derivative():
 
     x = placeholder("x")
     assert_gradient(m.sin(call(Cube(), 2 * x)), {x: 0.4})
+
+
+def test_the_slope_of_digamma():
+    points = np.array([-7.3, -0.5, 1e-8, 0.2, 1, 9.9, 1e3, 1e12])
+    x = placeholder("x", points.shape)
+    (slope,) = gradient(m.digamma(x), [x])
+    np.testing.assert_allclose(slope.eval({x: points}), special.polygamma(1, points), 1e-12)
