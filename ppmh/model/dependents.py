@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ppmh.model.target import Target
 
 
-def _set_bits(mask: int) -> Iterator[int]:
+def set_bits(mask: int) -> Iterator[int]:
     while mask:
         yield (bit := mask.bit_length() - 1)
         mask ^= 1 << bit
@@ -30,13 +30,13 @@ class Dependents:
     def _by_bit(self, target: Target, nodes: Sequence[Node]) -> list[list[int]]:
         numbers: list[list[int]] = [[] for _ in self.bits]
         for number, node in enumerate(nodes):
-            for bit in _set_bits(target.mask([node])):
+            for bit in set_bits(target.mask([node])):
                 numbers[bit].append(number)
         return numbers
 
     def terms_of(self, mask: int) -> list[int]:
         """Return the numbers of the terms that depend on any of these coordinates, in order."""
-        return sorted({n for bit in _set_bits(mask) for n in self._term_numbers[bit]})
+        return sorted({n for bit in set_bits(mask) for n in self._term_numbers[bit]})
 
     def kept_of(self, mask: int) -> list[Node]:
-        return [self._kept[n] for bit in _set_bits(mask) for n in self._kept_numbers[bit]]
+        return [self._kept[n] for bit in set_bits(mask) for n in self._kept_numbers[bit]]

@@ -60,10 +60,13 @@ class Point:
 
     def log_ratio(self, other: Point) -> Node:
         """Return this log-density less the other's, from the terms that differ."""
-        target, changing = self.target, self._may_differ(other)
-        moved = [x for x in changing if x in target.index.bits and self[x] is not other[x]]
-        changes = (self[term.total] - other[term.total] for term in target.terms_of(moved))
-        return sum(changes, as_node(0.0))
+        terms = self.target.terms_of(self.moved_from(other))
+        return sum((self[term.total] - other[term.total] for term in terms), as_node(0.0))
+
+    def moved_from(self, other: Point) -> list[Node]:
+        """Return the coordinates in which two points differ."""
+        bits = self.target.index.bits
+        return [x for x in self._may_differ(other) if x in bits and self[x] is not other[x]]
 
     def _may_differ(self, other: Point) -> list[Node]:
         """Return the parts of the state that two points do not both take from one base."""

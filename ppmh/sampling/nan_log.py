@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Array, Node, as_node, toposort
+from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
+from ppmh.graph.control import CALL
 from ppmh.graph.traverse import descendants
+from ppmh.model.dependents import set_bits
 from ppmh.model.target import Target
 from ppmh.proposals.base import Candidate
 
 _PARTIAL_OPS = {"log", "log1p", "sqrt", "power", "arcsin", "arccos"}  # NaN at some finite inputs
+_BLANKS = {FLOAT: np.finfo(FLOAT).min, INT: np.iinfo(INT).min}  # for unknowns that had no part
 
 
 def _suspect_names(target: Target) -> set[str]:
@@ -31,44 +34,43 @@ class NanLog:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        names = _suspect_names(target)
-        self._totals = [term.total for term in target.terms if term.name in names]
+        self._names, self._unknowns = _suspect_names(target), list(target.unknowns.values())
         self.first: dict[str, Node] = {}
-        if self._totals or target.boxes:
+        if target.boxes or any(term.name in self._names for term in target.terms):
             self.count, self.before_first = (target.setting(0, per_chain=True) for _ in range(2))
-            for unknown in target.unknowns.values():
-                blank = np.zeros(unknown.value.shape, unknown.value.dtype)
+            for unknown in self._unknowns:
+                blank = np.full(unknown.value.shape, _BLANKS[unknown.value.dtype])
                 self.first[unknown.name] = target.setting(blank, per_chain=True)
 
     def noted(self, candidate: Candidate) -> dict[Node, Node]:
-        """Return the memories after this candidate."""
+        """Return the memories after this candidate, from only what its move changes."""
         if not self.first:
             return {}
         before, point, target = candidate.current, candidate.point, self.target
+        moved = point.moved_from(before)
+        terms, kept = target.terms_of(moved), target.index.kept_of(target.mask(moved))
+        boxes = [node for node in dict.fromkeys(kept) if node.op is CALL]
+        totals = [term.total for term in terms if term.name in self._names]
         is_nan = as_node(False)
-        for box in target.boxes:
-            if point[box] is not before[box]:
-                is_nan |= m.isnan(point[box]).any()
-        for total in self._totals:
-            if point[total] is not before[total]:
-                is_nan |= ~(point[total] < np.inf)  # the accept rule rejects +inf as it does NaN
+        for box in boxes:
+            is_nan |= m.isnan(point[box]).any()
+        for total in totals:
+            is_nan |= ~(point[total] < np.inf)  # the accept rule rejects +inf as it does NaN
         if is_nan.is_constant:
             return {}
-        values = {unknown.name: point[unknown.value] for unknown in target.unknowns.values()}
         is_nan &= ~m.isfinite(candidate.log_target_ratio()).all()
+        involved = [self._unknowns[bit] for bit in set_bits(target.mask([*boxes, *totals]))]
         # A path that overflowed, or a point that a prior rules out, is no fault of the density.
-        for unknown in target.unknowns.values():
-            if values[unknown.name] is not before[unknown.value]:
-                is_nan &= (m.abs(values[unknown.name]) < 1e100).all()
-        for term in target.terms:
-            if term.role == "prior" and point[term.total] is not before[term.total]:
+        for unknown in involved:
+            if point[unknown.value] is not before[unknown.value]:
+                is_nan &= (m.abs(point[unknown.value]) < 1e100).all()
+        for term in terms:
+            if term.role == "prior":
                 is_nan &= point[term.total] != -np.inf
         none_yet = before[self.count] == 0
+        values = {self.first[unknown.name]: point[unknown.value] for unknown in involved}
         return {
-            **{
-                kept: m.where(is_nan & none_yet, values[name], before[kept])
-                for name, kept in self.first.items()
-            },
+            **{kept: m.where(is_nan & none_yet, x, before[kept]) for kept, x in values.items()},
             self.count: before[self.count] + is_nan,
             self.before_first: before[self.before_first] + none_yet,
         }
@@ -78,4 +80,7 @@ class NanLog:
         if not self.first or not (counts := chains[self.count]).any():
             return 0, {}
         chain = np.where(counts > 0, chains[self.before_first], np.inf).argmin()
-        return int(counts.sum()), {name: chains[kept][chain] for name, kept in self.first.items()}
+        values = {name: chains[kept][chain] for name, kept in self.first.items()}
+        return int(counts.sum()), {
+            name: x for name, x in values.items() if (x != _BLANKS[x.dtype]).any()
+        }

@@ -44,7 +44,12 @@ def coins(size):
         pm.Bernoulli(f"x{i}", 1 / (i + 2.5))
 
 
-@pytest.mark.parametrize(("declare", "size"), [(hierarchy, 12), (coins, 25)])
+def watched_for_nan(size):
+    for i in range(size):
+        pm.Potential(f"p{i}", pm.math.sqrt(pm.Poisson(f"x{i}", i + 2.5) - 0.5))
+
+
+@pytest.mark.parametrize(("declare", "size"), [(hierarchy, 12), (coins, 25), (watched_for_nan, 10)])
 def test_code_grows_no_faster_than_the_model(declare, size, monkeypatch):
     lengths, parse = [], module.llvm.parse_assembly
     monkeypatch.setattr(
