@@ -78,11 +78,15 @@ class _Elliptical(Distribution):
         return self.matrix.shape[-1:]
 
     def conditions(self) -> dict[str, Node]:
-        positive = m.all(m.diagonal(self.factor) > 0, -1)
+        positive, matrix = m.all(m.diagonal(self.factor) > 0, -1), as_node(self.matrix)
         if self.form == "chol":
-            return {"chol with a positive diagonal": positive}
+            needs = {"chol with a positive diagonal": positive}
+            if matrix.is_constant:  # only one triangle is read, and SciPy's default is the other
+                is_lower = m.all(m.triu(matrix, 1) == 0, (-2, -1))
+                needs["a lower triangular chol, or an upper one with lower=False"] = is_lower
+            return needs
         needs = {f"a positive definite {self.form}": positive}
-        if (matrix := as_node(self.matrix)).is_constant:
+        if matrix.is_constant:
             spread = m.sqrt(abs(m.diagonal(matrix)))
             slack = 1e-5 * spread[..., None] * spread[..., None, :]
             symmetric = m.all(abs(matrix - m.matrix_transpose(matrix)) <= slack, (-2, -1))

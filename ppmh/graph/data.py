@@ -19,15 +19,22 @@ def standard_dtype(dtype: Any) -> np.dtype:
 
 def as_array(data: Any) -> Array:
     """Copy data by position into a float64, int64 or bool array. Gaps become NaN."""
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        data = np.ma.filled(data.astype(FLOAT), np.nan)
-    values = np.asarray(data)
+    values = np.asarray(_unmasked(data))
     if values.dtype == object and data is not None:
         values = _from_objects(values)
     if values.dtype.kind not in _BY_KIND:
         raise TypeError(f"Expected real numbers, but got {data!r:.80}. Convert it to numbers.")
     too_large = values.dtype == np.uint64 and values.max(initial=0) > np.iinfo(INT).max
     return np.array(values, FLOAT if too_large else standard_dtype(values.dtype), order="C")
+
+
+def _unmasked(data: Any) -> Any:
+    """Put NaN under masks, which NumPy would drop from the rows of a list."""
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        return np.ma.filled(data.astype(FLOAT), np.nan)
+    kinds = set(map(type, data)) if isinstance(data, list | tuple) else ()
+    is_nested = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds)
+    return [*map(_unmasked, data)] if is_nested else data
 
 
 def _from_objects(values: Array) -> Array:

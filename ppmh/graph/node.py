@@ -223,8 +223,8 @@ class Node:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         fix = (
             "Use the functions of pm.math, or wrap your function in pm.BlackBox. To index an "
-            "array with it, use pm.math.take(array, index, axis=0); for `frame @ x`, "
-            "pm.math.dot(frame, x)."
+            "array with it, use pm.math.take(array, index, axis=0). For `frame @ x`, write "
+            "frame.to_numpy() @ x; for `masked * x`, write x * masked."
         )
         return np.array(self._known("it cannot become a number", fix), dtype, copy=copy)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 from collections.abc import Callable, Mapping
 from contextvars import Token
@@ -97,7 +98,9 @@ class Model:
         self._tokens.append((OPEN_MODEL.set(self), FROZEN.set(self.just_frozen)))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and self.parent is None and len(self._tokens) == 1:
+            _explain_polars(error)
         model, frozen = self._tokens.pop()
         OPEN_MODEL.reset(model)
         FROZEN.reset(frozen)
@@ -302,6 +305,18 @@ class Model:
     _repr_html_ = display.as_html
     _repr_latex_ = display.as_latex
     to_graphviz = display.as_graphviz
+
+
+def _explain_polars(error: BaseException) -> None:
+    """Polars never defers to its right operand, and hides that operand's own error."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        in_polars = frame.f_globals.get("__name__", "").startswith("polars.")
+        if in_polars and any(isinstance(value, Node) for value in frame.f_locals.values()):
+            error.add_note(
+                "Polars cannot take an expression on its right. Write series.to_numpy() * x, or "
+                "put the expression first, as in x * series."
+            )
+            return
 
 
 def _clash(name: str) -> str:

@@ -153,6 +153,7 @@ def test_a_drawn_parameter_out_of_range_is_named():
         (lambda: d.CustomDist.dist(1, lambda x: x), "by keyword"),
         (lambda: d.CustomDist.dist(logp=lambda x: x), "random="),
         (lambda: d.CustomDist.dist(random=lambda rng, size: 1.0, shape=2), "Pass `size`"),
+        (lambda: d.MvNormal.dist(0, chol=[[1, 0.5], [0, 1]]), "lower=False"),
         (lambda: d.CustomDist.dist(dist=lambda size: d.Normal.dist() ** 2), "through `power`"),
     ],
 )

@@ -1,5 +1,6 @@
 """Data in any container, and the messages for what cannot work."""
 
+import operator
 from decimal import Decimal
 from fractions import Fraction
 
@@ -9,6 +10,7 @@ import polars as pl
 import pytest
 import xarray as xr
 
+from ppmh import Model
 from ppmh import math as m
 from ppmh.graph import FLOAT, INT, as_array, as_node, placeholder
 
@@ -33,6 +35,7 @@ GAPPED = {
     "none": [1, None, 0.5],
     "float32": np.array([1, np.nan, 0.5], np.float32),
     "masked": np.ma.array([1, 7, 0.5], mask=[0, 1, 0]),
+    "masked items": list(np.ma.array([1, 7, 0.5], mask=[0, 1, 0])),
     "nullable": pd.Series([1, pd.NA, 0.5], dtype="Float64"),
     "polars": pl.Series([1.0, None, 0.5]),
     "exact numbers": [Decimal(1), None, Fraction(1, 2)],
@@ -54,6 +57,24 @@ def test_containers_on_the_left(name):
 @pytest.mark.parametrize("name", GAPPED)
 def test_gaps_become_nan(name):
     np.testing.assert_array_equal(as_array(GAPPED[name]), np.array([1, np.nan, 0.5]), strict=True)
+
+
+def test_the_rows_of_a_list_keep_their_masks():
+    row = np.ma.array([1, 99], mask=[0, 1])
+    np.testing.assert_array_equal(as_array([[row, (2, 3)]]), [[[1, np.nan], [2, 3]]])
+
+
+@pytest.mark.parametrize("combine", [operator.mul, operator.pow, operator.lt, operator.matmul])
+def test_polars_on_the_left_names_the_fix(combine):
+    with pytest.raises(TypeError, match=r"series\.to_numpy\(\) \* x"), Model():
+        combine(WHOLE["polars"], x)
+
+
+def test_a_table_on_the_left_of_a_product():
+    columns = {"a": [1, 2], "b": [0.5, 1.5], "c": [0, 1]}
+    np.testing.assert_array_equal((pl.DataFrame(columns) @ x).eval({x: [1, 2, 4]}), [2, 9])
+    with pytest.raises(TypeError, match=r"frame\.to_numpy\(\) @ x"):
+        pd.DataFrame(columns) @ x
 
 
 def test_tables_and_huge_integers():
