@@ -8,7 +8,7 @@ _PATIENCE_SECONDS = 0.5
 
 class Progress:
     def __init__(self, enabled: bool) -> None:
-        self._shown_from = time.perf_counter() + _PATIENCE_SECONDS if enabled else float("inf")
+        self._shown_from: float | None = None if enabled else float("inf")
         self._bar: Any = None
         self._tasks: dict[str, Any] = {}
 
@@ -17,6 +17,8 @@ class Progress:
             self._bar.stop()
 
     def show(self, phase: str, done: int, total: int | None) -> None:
+        if self._shown_from is None:  # imports and other preparation do not count
+            self._shown_from = time.perf_counter() + _PATIENCE_SECONDS
         if time.perf_counter() < self._shown_from:
             return
         if self._bar is None:

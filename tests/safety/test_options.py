@@ -1,6 +1,8 @@
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import arviz as az
 import numpy as np
@@ -12,6 +14,7 @@ import ppmh as pm
 from ppmh.sampling.chains import Chains
 from ppmh.sampling.options import usable_cores
 from ppmh.sampling.plan import plan_for
+from ppmh.sampling.progress import Progress
 from ppmh.sampling.warm_up import WarmUp
 
 SCHOOLS = QUIET | {"model": schools(), "random_seed": 1}
@@ -115,6 +118,17 @@ def test_quiet_hides_progress_and_the_log(quiet, monkeypatch, capsys, caplog):
         pm.Normal("b")
         pm.sample(step=step, quiet=quiet, random_seed=1)
     assert ("1000/1000" in capsys.readouterr().err) == ("No step names" in caplog.text) != quiet
+
+
+def test_the_bar_waits_for_sampling_and_not_for_preparation(monkeypatch, capsys):
+    clock = SimpleNamespace(perf_counter=lambda: now)
+    monkeypatch.setattr("ppmh.sampling.progress.time", clock)
+    now = 0.0
+    with closing(Progress(True)) as bar:
+        for now, phase in [(10.0, "early"), (10.4, "early"), (10.6, "late")]:  # noqa: B007
+            bar.show(phase, 1, 2)
+    shown = capsys.readouterr().err
+    assert "late" in shown and "early" not in shown
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity on this system")
