@@ -6,7 +6,7 @@ Run as `python benchmarks/plots_and_export.py [csv] [plots] [markov]`.
 import io
 import sys
 import tempfile
-import time
+import timeit
 from pathlib import Path
 
 import arviz as az
@@ -18,9 +18,9 @@ import ppmh as pm
 
 
 def seconds(job):
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
+    """Return the best of three runs, or the time of one that is slow."""
+    first = timeit.timeit(job, number=1)
+    return first if first > 0.5 else min(first, *timeit.repeat(job, number=1, repeat=2))
 
 
 def race(name, ours, other_name, other):

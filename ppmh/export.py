@@ -1,16 +1,21 @@
 """Draws as a CSV file."""
 
+import bz2
 import contextlib
+import gzip
+import lzma
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from ppmh.columns import element_names, unknown_name, variables, wanted_names
+from ppmh.columns import chosen_columns, variables
 
 _CELLS_AT_ONCE = 50_000
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def _text(label: Any) -> str:
@@ -25,6 +30,13 @@ def _cells(values: Any) -> Any:
     return values if values.dtype.kind in "fiub" else np.vectorize(_text, [object])(values)
 
 
+def _opened(path: Any) -> Any:
+    if not isinstance(path, str | os.PathLike):
+        return contextlib.nullcontext(path)
+    path = Path(path).expanduser()
+    return _OPENERS.get(path.suffix.lower(), open)(path, "wt", encoding="utf-8", newline="")
+
+
 def to_csv(
     result: Any,
     path: str | os.PathLike[str] | TextIO,
@@ -36,26 +48,19 @@ def to_csv(
 
     Args:
         result: What `pm.sample` or a prediction returned.
-        path: A file name or an open text file.
-        var_names: The variables to write; all by default.
+        path: A file name or an open text file. A name ending in .gz, .bz2 or .xz is compressed.
+        var_names: Variables, or elements such as "beta[0]"; all by default.
         group: The group to write, such as "sample_stats" or "posterior_predictive".
     """
     available = variables(result, group)
-    names = wanted_names(var_names, available)
-    for name in names:
-        if name not in available:
-            raise unknown_name(name, available)
-    header = ["chain", "draw", *(x for n in names for x in element_names(n, available[n]))]
-    chains, draws = (_cells(available[names[0]][dim].values) for dim in ("chain", "draw"))
-    arrays = [_cells(available[name].values) for name in names]
+    columns, first = chosen_columns(available, var_names), next(iter(available.values()))
+    header = ["chain", "draw", *(name for each in columns for name in each.names)]
+    chains, draws = (_cells(first[dim].values) for dim in ("chain", "draw"))
+    arrays = [_cells(each.values) for each in columns]
     row = ",".join(["%s"] * len(header)) + "\n"  # a float's str is the shortest that is exact
     rows_at_once = max(_CELLS_AT_ONCE // len(header), 1)
 
-    with (
-        open(path, "w", encoding="utf-8", newline="")
-        if isinstance(path, str | os.PathLike)
-        else contextlib.nullcontext(path)
-    ) as file:
+    with _opened(path) as file:
         file.write(",".join(map(_text, header)) + "\n")
         for number, chain in enumerate(chains.tolist()):
             for start in range(0, len(draws), rows_at_once):

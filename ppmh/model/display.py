@@ -52,7 +52,7 @@ class _Writer:
             return f"f({', '.join(names[:_MOST_NAMES] + ['...'] * (len(names) > _MOST_NAMES))})"
         if node.ndim > 1 or node.size > 4:
             return f"<{' × '.join(map(str, node.shape))} values>"
-        numbers = ", ".join(f"{x:.4g}" for x in node.attr.ravel())
+        numbers = ", ".join(f"{x:.7g}" if abs(x) >= 1000 else f"{x:.4g}" for x in node.attr.ravel())
         return f"[{numbers}]" if node.ndim else numbers
 
     def arguments(self, dist: Distribution) -> str:

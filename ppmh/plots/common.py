@@ -1,19 +1,22 @@
 """What the plots share: choosing draws, finding axes, and writing labels."""
 
 import itertools
+import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppmh.columns import element_names, unknown_name, variables, wanted_names
+from ppmh.columns import Columns, chosen_columns, variables
 from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
 
 Names = str | Sequence[str] | None
 
 MOST_ELEMENTS = 8  # panels stay legible
 MOST_POINTS = 5000  # more would only paint over each other
+_MARGINS = (1.1, 0.3, 0.75, 0.5)  # inches at the left, right, bottom and top of a lone panel
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' labels are not formulas
 
 
@@ -39,7 +42,7 @@ def _available(result: Any) -> dict[str, Any]:
 
     if isinstance(result, xr.DataArray):
         return variables(result.to_dataset(name=result.name or "x"))
-    if isinstance(result, xr.Dataset | xr.DataTree) or hasattr(result, "posterior"):
+    if isinstance(result, xr.Dataset | xr.DataTree) or hasattr(result, "groups"):
         return variables(result)
     values = as_array(result)
     if not values.ndim or not values.size:
@@ -49,21 +52,9 @@ def _available(result: Any) -> dict[str, Any]:
     return {"x": xr.DataArray(values, dims=["chain", "draw", *map(str, range(values.ndim - 2))])}
 
 
-def _elements_of(name: str, array: Any) -> Iterator[Element]:
-    values = array.values
-    for label, index in zip(element_names(name, array), np.ndindex(values.shape[2:]), strict=True):
-        yield Element(label, values[:, :, *index])
-
-
-def _named(name: str, available: dict[str, Any]) -> Iterator[Element]:
-    if name in available:
-        return _elements_of(name, available[name])
-    for whole, array in available.items():
-        if str(name).startswith(whole + "["):
-            for element in _elements_of(whole, array):
-                if element.name == name:
-                    return iter([element])
-    raise unknown_name(name, available)
+def _elements_of(columns: Columns) -> Iterator[Element]:
+    for name, index in zip(columns.names, np.ndindex(columns.values.shape[2:]), strict=True):
+        yield Element(name, columns.values[:, :, *index])
 
 
 def _numbers(draws: Array) -> Array:
@@ -73,10 +64,9 @@ def _numbers(draws: Array) -> Array:
 
 def elements(result: Any, var_names: Names, most: int | None = None) -> list[Element]:
     """Return the first `most` elements asked for. By default, warn if some have no room."""
-    available = _available(result)
-    names = wanted_names(var_names, available)
-    every = itertools.chain(*[_named(name, available) for name in names])
-    room = most or max(MOST_ELEMENTS, 0 if var_names is None else len(names))
+    asked = chosen_columns(_available(result), var_names)
+    every = itertools.chain(*map(_elements_of, asked))
+    room = most or max(MOST_ELEMENTS, 0 if var_names is None else len(asked))
     chosen = [Element(name, _numbers(draws)) for name, draws in itertools.islice(every, room)]
     if most is None and (omitted := next(every, None)):
         warnings.warn(
@@ -88,7 +78,7 @@ def elements(result: Any, var_names: Names, most: int | None = None) -> list[Ele
         if not np.isfinite(draws).any():
             raise ValueError(f"{name!r} has no finite draws. Leave it out with `var_names`.")
     if not chosen:
-        raise ValueError(f"{names} hold no elements. Choose others with `var_names`.")
+        raise ValueError("These variables hold no elements. Choose others with `var_names`.")
     return chosen
 
 
@@ -103,7 +93,11 @@ def panels(ax: Any, cells: Sequence[Any], size: tuple[float, float]) -> Array:
         return np.ravel(ax)
     rows = 1 + max(row for row, _ in cells)
     columns = 1 + max(column for _, column in cells if isinstance(column, int))
-    if ax is None:
+    if ax is None and len(cells) == 1:  # fixed margins: a layout engine would draw it all twice
+        figure = plt.figure(figsize=size)
+        left, right, bottom, top = np.divide(_MARGINS, np.repeat(size, 2))
+        grid = figure.add_gridspec(left=left, right=1 - right, bottom=bottom, top=1 - top)
+    elif ax is None:
         figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         grid = figure.add_gridspec(rows, columns)
     elif np.size(ax) == 1:
@@ -117,18 +111,41 @@ def panels(ax: Any, cells: Sequence[Any], size: tuple[float, float]) -> Array:
 
 def panel_each(ax: Any, count: int) -> Array:
     """Return `count` axes, in rows of up to four."""
-    size = (6.0, 3.8) if count == 1 else (3.6, 2.8)
+    size = (6.4, 4.2) if count == 1 else (3.6, 2.8)
     return panels(ax, [divmod(number, 4) for number in range(count)], size)
 
 
+def _wrapped(ax: Any, text: str, pixels: float) -> str:
+    """Break a text that is longer than a side of the axes, first of all before a bracket."""
+    from matplotlib import rcParams
+
+    letter = 0.55 * rcParams["font.size"] / 72 * ax.figure.dpi
+    room = max(int(pixels / letter), 20)
+    parts = [text] if len(text) <= room else re.split(r"(?=\[)", text, maxsplit=1)
+    return "\n".join(line for part in parts for line in textwrap.wrap(part, room))
+
+
 def label(ax: Any, x: str, y: str) -> None:
-    ax.set_xlabel(x, **PLAIN)
-    ax.set_ylabel(y, **PLAIN)
+    for axis, text, side in zip((ax.xaxis, ax.yaxis), (x, y), ax.bbox.size, strict=True):
+        axis.set_label_text(lines := _wrapped(ax, text, side), **PLAIN)
+        if "\n" in lines:
+            axis.label.set_fontsize("small")
+        if set_limits := getattr(axis.get_major_formatter(), "set_powerlimits", None):
+            set_limits((-3, 5))  # longer numbers would run into each other
+
+
+def title(ax: Any, *lines: str) -> None:
+    text = "\n".join(_wrapped(ax, line, ax.bbox.width) for line in lines)
+    ax.set_title(text, fontsize="medium", **PLAIN)
 
 
 def legend(ax: Any, **options: Any) -> None:
     for text in ax.legend(fontsize="small", **options).get_texts():
         text.set(**PLAIN)
+
+
+def legend_above(ax: Any) -> None:
+    legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
 def whole_ticks(axis: Any) -> None:

@@ -20,6 +20,7 @@ from ppmh.plots.common import (
     panels,
     whole_ticks,
 )
+from ppmh.sampling.options import whole_number
 
 _CURVE_POINTS = 1000
 _MOST_BARS = 80
@@ -41,6 +42,10 @@ def _at_each(function: Any, points: Array) -> Array:
 
 def _density_at(density: Any, points: Array) -> Array:
     if isinstance(density, Distribution):
+        if density.shape:
+            raise ValueError(
+                f"`density` has shape {density.shape}. Give a list with one for each element."
+            )
         return np.exp(log_density(density, points).eval())
     if method := getattr(density, "pmf", None) or getattr(density, "pdf", None):
         return method(points)
@@ -73,10 +78,10 @@ def draw_histogram(
     span: float
     if element.is_discrete:
         low, high = math.ceil(low), math.floor(high)
-        span = high - low + 1
-        width = math.ceil(span / (bins or _MOST_BARS))
-        bars = math.ceil(span / width)
-        ends = (low - 0.5, low - 0.5 + width * bars)
+        if (span := high - low + 1) < 1:
+            raise ValueError(f"`limits` is {limits}, which holds no value of {element.name!r}.")
+        bars = math.ceil(span / math.ceil(span / (bins or _MOST_BARS)))
+        ends = (low - 0.5, high + 0.5)
         points = low + evenly(int(span), _CURVE_POINTS)
         whole_ticks(ax.xaxis)
     else:
@@ -86,9 +91,13 @@ def draw_histogram(
         span = ends[1] - ends[0]
         points = ends[0] + span * (np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS
     counts, edges = np.histogram(draws, bars, ends)
+    if element.is_discrete:  # a bar is as wide as the number of integers in it
+        edges = np.ceil(edges) - 0.5
     heights, shown = counts / draws.size / np.diff(edges), counts.sum() / draws.size
     beyond = "" if shown > 0.999 else f" ({1 - shown:.1%} lie beyond)"
     label(ax, element.name + beyond, "probability" if element.is_discrete else "density")
+    if span < 1e-3 * abs(low):  # the ticks will have an offset, which is written under them
+        ax.xaxis.labelpad = 14
     separate = element.is_discrete and span == bars
     if separate:
         ax.bar(points, heights, alpha=0.6, label="draws")
@@ -99,6 +108,14 @@ def draw_histogram(
         ax.plot(points, curve, "ko" if separate else "k-", markersize=4, label="target")
         ax.set_ylim(0, min(ax.get_ylim()[1], 3 * heights.max() or np.inf))  # a pole has no top
         legend(ax, loc="best")
+
+
+def with_targets(chosen: list[Element], density: Any, logp: Any) -> list[tuple[Element, Any, Any]]:
+    """Return each element with its own density and log-density."""
+    targets = [x if isinstance(x, list | tuple) else [x] * len(chosen) for x in (density, logp)]
+    if any(len(each) != len(chosen) for each in targets):
+        raise ValueError(f"Give one target, or one for each of {[x.name for x in chosen]}.")
+    return list(zip(chosen, *targets, strict=True))
 
 
 def histogram(
@@ -127,15 +144,13 @@ def histogram(
     Returns:
         The axes, as an array if there are several.
     """
-    chosen = elements(result, var_names)
-    targets = [x if isinstance(x, list | tuple) else [x] * len(chosen) for x in (density, logp)]
-    if any(len(each) != len(chosen) for each in targets):
-        raise ValueError(f"Give one target, or one for each of {[x.name for x in chosen]}.")
+    chosen = with_targets(elements(result, var_names), density, logp)
+    bins = None if bins is None else whole_number("bins", bins, 1)
     if limits is not None and not limits[0] < limits[1]:
         raise ValueError(f"`limits` is {limits}. Give the lower end, then the upper.")
     axes = panel_each(ax, len(chosen))
-    for each, element, own_density, own_logp in zip(axes, chosen, *targets, strict=True):
-        draw_histogram(each, element, own_density, own_logp, bins, limits)
+    for each, target in zip(axes, chosen, strict=True):
+        draw_histogram(each, *target, bins, limits)
     return axes if len(axes) > 1 else axes[0]
 
 
@@ -186,7 +201,7 @@ def scatter(
     factor = directions * np.sqrt(variances.clip(0))
     distances = np.linalg.norm((points - mean) / scales @ np.linalg.pinv(factor, 1e-7).T, axis=1)
 
-    (ax,) = panels(ax, [(0, 0)], (5.5, 5.0))
+    (ax,) = panels(ax, [(0, 0)], (6.0, 5.5))
     shown = points[evenly(len(points))]
     for number, (element, axis) in enumerate(zip(pair, (ax.xaxis, ax.yaxis), strict=True)):
         if element.is_discrete:  # spread out, or every count would look alike

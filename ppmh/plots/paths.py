@@ -1,13 +1,16 @@
 """A short chain, drawn with the candidates that it rejected."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ppmh.columns import element_names
 from ppmh.graph import FLOAT, Array, Callback, Node, Noise, as_array, call
 from ppmh.model import Model
 from ppmh.model.point import Point
-from ppmh.plots.common import evenly, label, legend, panels, whole_ticks
+from ppmh.plots.common import evenly, label, legend_above, panels, whole_ticks
 from ppmh.proposals import Block, Candidate, Proposal, RandomWalk
 from ppmh.proposals.base import flatten
 from ppmh.proposals.conditional import as_proposal
@@ -23,8 +26,7 @@ class _Log(Callback):
 
     def __init__(self) -> None:
         self.decisions: list[tuple[Array, Array]] = []
-        self.names: list[str] = []
-        self.discrete: list[bool] = []
+        self.moved: list[tuple[str, Node]] = []
 
     def __call__(self, *rows: Array) -> Any:
         self.decisions.append((rows[0][0], rows[1][0]))
@@ -40,10 +42,7 @@ class _Logged(Proposal):
     def setup(self, block: Block) -> None:
         self.inner = self.inner.bind(block)
         self.passes = self.inner.passes
-        for unknown in block.unknowns:
-            for index, _ in zip(np.ndindex(unknown.value.shape), range(2), strict=False):
-                self.log.names.append(f"{unknown.name}{list(index) or ''}")
-                self.log.discrete.append(unknown.value.dtype != FLOAT)
+        self.log.moved = [(unknown.name, unknown.value) for unknown in block.unknowns]
 
     def alternatives(self, noise: Noise) -> list[tuple[Proposal, Node, Node]]:
         found: list[tuple[Proposal, Node, Node]] = []
@@ -58,6 +57,14 @@ class _Logged(Proposal):
         ends = [flatten(self.block.values(end))[:2] for end in (point, candidate.point)]
         candidate.log_hastings += call(self.log, *ends)  # so that the accept rule waits for it
         return candidate
+
+
+def _elements(log: _Log, model: Model) -> Iterator[tuple[str, bool]]:
+    """Yield the name of each element that moves, and whether it is discrete."""
+    for name, value in log.moved:
+        dims: Any = model.named_vars_to_dims.get(name, [None] * value.ndim)
+        axes = [model.coords.get(dim) or range(n) for dim, n in zip(dims, value.shape, strict=True)]
+        yield from ((element, value.dtype != FLOAT) for element in element_names(name, axes))
 
 
 def _draw_contours(ax: Any, logp: Any) -> None:
@@ -107,13 +114,14 @@ def path(
 
     visited, candidates = np.array(log.decisions[: steps + 1], FLOAT).swapaxes(0, 1)
     rejected = np.flatnonzero((candidates[:-1] != visited[1:]).any(axis=1))
-    names, discrete = log.names[:2], log.discrete[:2]
+    moved = _elements(log, target if isinstance(target, Model) else Model())
+    names, discrete = zip(*itertools.islice(moved, 2), strict=True)
     if is_scalar := len(names) == 1:
         times = np.arange(steps + 1)[:, None]
         visited, candidates = np.hstack([times, visited]), np.hstack([times + 1, candidates])
-        names, discrete = ["step", *names], [True, *discrete]
+        names, discrete = ("step", *names), (True, *discrete)
 
-    (ax,) = panels(ax, [(0, 0)], (7.0, 3.8) if is_scalar else (5.5, 5.0))
+    (ax,) = panels(ax, [(0, 0)], (7.5, 4.2) if is_scalar else (6.0, 5.5))
     ax.plot(*visited[evenly(steps + 1)].T, "C0.-", linewidth=1, zorder=3, label="path")
     shown = candidates[rejected[evenly(len(rejected))]]
     ax.plot(*shown.T, "C3x", markersize=5, label=f"rejected: {len(rejected):,} of {steps:,}")
@@ -128,5 +136,5 @@ def path(
     if contours and is_plane and not any(discrete):
         _draw_contours(ax, target)
     label(ax, *names)
-    legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    legend_above(ax)
     return ax

@@ -7,21 +7,23 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.plots.common import (
-    PLAIN,
     Element,
     Names,
     elements,
     evenly,
     label,
     legend,
+    legend_above,
     panel_each,
     panels,
+    title,
     whole_ticks,
 )
-from ppmh.plots.densities import draw_histogram, usual_limits
+from ppmh.plots.densities import draw_histogram, usual_limits, with_targets
 
 _LAGS = 50
 _MOST_CHAINS = 10  # one for each of matplotlib's colours
+_MOST_STEPS = 9  # three rows of a legend
 _COLUMNS = 500  # about the pixels across a panel
 
 
@@ -70,20 +72,27 @@ def _draw_running_mean(ax: Any, element: Element) -> None:
 
 
 def _acceptance(result: Any) -> list[Element]:
-    """Return each step's acceptance rates, if the result has them."""
-    stats = getattr(result, "sample_stats", None)
-    return elements(stats, "accepted", _MOST_CHAINS) if "accepted" in (stats or ()) else []
+    """Return each step's acceptance rates, if the result has them, under its variables' names."""
+    stats: Any = getattr(result, "sample_stats", None)
+    if "accepted" not in (stats or ()):
+        return []
+    steps = elements(stats, "accepted", stats["accepted"].size)
+    return [Element(name.partition(": ")[2][:-1] or name, rates) for name, rates in steps]
 
 
 def _draw_acceptance(ax: Any, steps: list[Element]) -> None:
-    for name, rates in steps:
+    lowest = sorted(range(len(steps)), key=lambda n: steps[n].draws.mean())[:_MOST_STEPS]
+    for name, rates in (steps[n] for n in sorted(lowest)):
         windows = np.array_split(rates.mean(axis=0), np.clip(rates.shape[1] // 20, 1, 100))
         edges = np.cumsum([0, *map(len, windows)])
-        text = f"{name}: {np.nanmean(rates):.1%}"
+        # The rate is first because matplotlib hides a label that starts with an underscore.
+        text = f"{np.nanmean(rates):.1%} {name if len(name) <= 40 else name[:37] + '...'}"
         ax.stairs([x.mean() for x in windows], edges, baseline=None, linewidth=1.5, label=text)
-    ax.set(ylim=(-0.03, 1.3), yticks=np.linspace(0, 1, 5))  # with room for the legend
+    ax.set_ylim(-0.04, 1.04)
     _label_draws(ax, "acceptance rate")
-    legend(ax, loc="upper center", ncols=4, frameon=False)
+    if len(steps) > _MOST_STEPS:
+        ax.set_xlabel(f"draw (the {_MOST_STEPS} of {len(steps)} steps that accept least)")
+    legend_above(ax)
 
 
 def overview(
@@ -101,12 +110,12 @@ def overview(
     Returns:
         The axes, as a flat array in that order. Colours tell chains apart.
     """
-    chosen, steps = elements(result, var_names), _acceptance(result)
+    chosen, steps = with_targets(elements(result, var_names), density, logp), _acceptance(result)
     cells: list[Any] = [*np.ndindex(len(chosen), 4)] + [(len(chosen), slice(None))] * bool(steps)
     axes = panels(ax, cells, (3.1, 2.3))
-    for row, element in zip(axes[: 4 * len(chosen)].reshape(-1, 4), chosen, strict=True):
+    for row, (element, *target) in zip(axes[: 4 * len(chosen)].reshape(-1, 4), chosen, strict=True):
         _draw_trace(row[0], element)
-        draw_histogram(row[1], element, density, logp)
+        draw_histogram(row[1], element, *target)
         _draw_autocorrelation(row[2], element)
         _draw_running_mean(row[3], element)
     if steps:
@@ -135,24 +144,32 @@ def running_mean(
     for each, element, mean in zip(axes, chosen, np.resize(expected, len(chosen)), strict=True):
         _draw_running_mean(each, element)
         each.set_xscale("log")
-        each.set_title(element.name, fontsize="medium", **PLAIN)
+        title(each, element.name)
         if mean is not None:
             each.axhline(mean, color="k", linestyle="--", linewidth=1, label=f"exact: {mean:.4g}")
             legend(each, loc="best")
     return axes if len(axes) > 1 else axes[0]
 
 
-def _efficiency(result: Any, element: Element) -> str:
+def _own_rates(result: Any, element: Element) -> list[float]:
+    """Return the acceptance rates of the steps that move an element, or else of all steps."""
+    steps, variable = _acceptance(result), element.name.partition("[")[0]
+    own = [step for step in steps if f", {variable}, " in f", {step.name}, "]
+    return [np.nanmean(step.draws) for step in own or steps]
+
+
+def _efficiency(result: Any, element: Element) -> list[str]:
     import arviz as az
 
     # ArviZ takes a chain that never moved for a perfect one.
     stuck = (element.draws.min(axis=1) == element.draws.max(axis=1)).any()
     size = 0.0 if stuck else float(az.ess(element.draws + 0.0))
-    rates = ", ".join(f"{np.nanmean(step.draws):.1%}" for step in _acceptance(result))
+    rates = sorted(_own_rates(result, element))
+    extremes = " to ".join(dict.fromkeys(f"{rate:.1%}" for rate in rates[:1] + rates[-1:]))
     seconds = getattr(getattr(result, "posterior", None), "attrs", {}).get("sampling_time")
-    lines = [f"acceptance {rates}"] if rates else []
+    lines = [f"acceptance {extremes}"] if rates else []
     lines += [f"ESS {size:,.0f}" + (f" ({size / seconds:,.0f} per second)" if seconds else "")]
-    return "\n".join(lines)
+    return lines
 
 
 def compare_proposals(
@@ -180,8 +197,8 @@ def compare_proposals(
     chosen = [elements(result, var_name, most=1)[0] for result in results.values()]
     axes = panels(ax, [*np.ndindex(3, len(results))], (3.6, 2.4)).reshape(3, -1)
     limits = usual_limits(np.concatenate([element.finite for element in chosen]))
-    for column, (title, result), element in zip(axes.T, results.items(), chosen, strict=True):
-        column[0].set_title(f"{title}\n{_efficiency(result, element)}", fontsize="medium", **PLAIN)
+    for column, (name, result), element in zip(axes.T, results.items(), chosen, strict=True):
+        title(column[0], str(name), *_efficiency(result, element))
         _draw_trace(column[0], element)
         draw_histogram(column[1], element, density, logp, limits=limits)
         _draw_autocorrelation(column[2], element)

@@ -56,8 +56,8 @@ def refuse_others(others: Mapping[str, Any], known: Collection[str]) -> None:
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """Return an option as an int; raise unless it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"`{name}` is {value!r}. It must be an integer of at least {least}.")
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"`{name}` is {value!r:.60}. It must be an integer of at least {least}.")
     if value < least:
         raise ValueError(f"`{name}` is {value}. It must be at least {least}.")
     return operator.index(value)
@@ -113,13 +113,18 @@ def seed_entropy(random_seed: Any) -> list[int]:
     return rng.integers(2**63, size=2).tolist()
 
 
+def listed_names(var_names: Any) -> list[str]:
+    """Return the names of one variable or several, given by name or themselves, without repeats."""
+    listed = [var_names] if isinstance(var_names, str) or hasattr(var_names, "op") else var_names
+    return list(dict.fromkeys(str(getattr(each, "name", each)) for each in listed))
+
+
 def recorded_names(model: Model, var_names: Any) -> list[str]:
     """Return the variables that the result stores, in the model's order."""
     names = [str(node.name) for node in (*model.free_RVs, *model.deterministics)]
     if var_names is None:
         return names
-    listed = [var_names] if isinstance(var_names, str) or hasattr(var_names, "op") else var_names
-    wanted = {str(getattr(each, "name", each)) for each in listed}
+    wanted = set(listed_names(var_names))
     if not wanted or not wanted <= set(names):
         raise ValueError(
             f"`var_names` has {sorted(wanted - set(names)) or 'no names'}. Choose among the "
@@ -140,7 +145,7 @@ def likelihood_names(model: Model, idata_kwargs: Any, recorded: Collection[str])
     if not wanted:
         return []
     observed = [str(node.name) for node in model.observed_RVs]
-    names = observed if wanted is True else [wanted] if isinstance(wanted, str) else list(wanted)
+    names = observed if wanted is True else listed_names(wanted)
     if not names or not set(names) <= set(observed):
         raise ValueError(
             f"The log-likelihood is asked of {names}, but the observed variables are {observed}."

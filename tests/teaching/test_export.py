@@ -56,6 +56,24 @@ def test_a_selection_keeps_its_labels_in_any_axis_order():
     assert_array_equal(pd.read_csv(written(part)), [[1, 2, 18, 19, 20], [1, 3, 21, 22, 23]])
 
 
+def test_one_chain_an_element_and_a_variable_itself_can_be_chosen():
+    with pm.Model():
+        y = pm.Normal("y")
+    x = np.arange(12.0).reshape(2, 2, 3)
+    part = result_of({"x": x, "y": -x[..., 0]}).posterior.sel(chain=1)
+    table = pd.read_csv(written(part, var_names=[y, "x[2]"]))
+    assert list(table) == ["chain", "draw", "y", "x[2]"]
+    assert_array_equal(table, [[1, 0, -6, 8], [1, 1, -9, 11]])
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz"])
+def test_a_files_name_means_what_it_does_to_pandas(suffix, tmp_path, monkeypatch):
+    for home in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(home, str(tmp_path))
+    pm.to_csv(result_of({"é": np.full((1, 1), 0.1)}), f"~/draws.csv{suffix}")
+    assert pd.read_csv(tmp_path / f"draws.csv{suffix}")["é"].item() == 0.1
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+2", "@SUM(A1)", "\t=1", "\r=1"])
 def test_no_cell_is_a_formula(text):
     arrays = {text: np.zeros((1, 1)), "b%s": np.zeros((1, 1, 1))}

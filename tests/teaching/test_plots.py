@@ -58,7 +58,56 @@ def test_overview_of_vectors_and_integers_keeps_labels_as_text(result):
     assert_allclose([bar.get_height() for bar in axes[9].patches], np.bincount(k.ravel()) / k.size)
     assert axes[11].lines[0].get_ydata()[-1] == pytest.approx(k[0].mean())
     rates = result.sample_stats["accepted"].values.mean(axis=(0, 1))
-    assert [text.split()[-1] for text in legend_of(axes[12])] == [f"{x:.1%}" for x in rates]
+    assert legend_of(axes[12]) == [f"{rates[0]:.1%} a", f"{rates[1]:.1%} $k_$"]
+
+
+def run_of_many_steps(names, rng):
+    rates = np.linspace(0.1, 0.9, len(names)) * np.ones((2, 100, 1))
+    steps = {"step": [f"{n}: {name}" for n, name in enumerate(names)]}
+    posterior = dataset({name: rng.normal(size=(2, 100)) for name in [*names, "derived"]})
+    stats = dataset({"accepted": rates}, dims={"accepted": ["step"]}, coords=steps)
+    return inference_data({"posterior": posterior, "sample_stats": stats})
+
+
+def test_long_names_and_many_steps_stay_legible(rng):
+    names = [f"_random_intercept_{n}[Lac qui Parle County, Minnesota]" for n in range(12)]
+    run = run_of_many_steps(names, rng)
+    for plot in (pm.plots.overview, pm.plots.histogram, pm.plots.running_mean, pm.plots.scatter):
+        for count in (2, 3) if plot is pm.plots.scatter else (1, 3):
+            axes = np.ravel(plot(run, names[:count]))
+            figure = axes[0].figure
+            figure.canvas.draw()
+            texts = [x for ax in axes for x in (ax.xaxis.label, ax.yaxis.label, ax.title)]
+            boxes = [x.get_window_extent() for x in texts if x.get_text()]
+            assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
+            assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert len(legend_of(pm.plots.overview(run, "derived")[-1])) == 9
+
+
+def test_a_comparison_gives_the_rate_of_the_step_that_moves_the_element(rng):
+    runs = {"one": run_of_many_steps(["ab", "a", "b"], rng)}
+    for name, rate in {"a": "50.0%", "derived": "10.0% to 90.0%"}.items():
+        assert f"acceptance {rate}\n" in pm.plots.compare_proposals(runs, name)[0, 0].get_title()
+
+
+def test_bars_of_several_integers_are_level_for_a_uniform_law():
+    heights, edges, _ = pm.plots.histogram(np.arange(5001)).patches[0].get_data()
+    assert_allclose(heights, 1 / 5001)
+    assert (edges[0], edges[-1]) == (-0.5, 5000.5)
+
+
+def test_an_overview_takes_a_target_for_each_element(result):
+    laws = [stats.norm(0, 1), stats.norm(0, 2)]
+    for ax, law in zip(pm.plots.overview(result, "a", density=laws)[1::4], laws, strict=True):
+        x, curve = ax.lines[0].get_data()
+        assert_allclose(curve, law.pdf(x))
+
+
+def test_a_path_names_elements_by_their_labels():
+    with pm.Model(coords={"town": ["north", "south"]}) as model:
+        pm.Normal("a", shape=(2, 1), dims=("town", None))
+    ax = pm.plots.path(model, random_seed=1)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a[north, 0]", "a[south, 0]")
 
 
 def test_given_axes_are_used_or_divided(result):
@@ -191,5 +240,11 @@ def test_bad_input_is_named(result):
         pm.plots.overview(result, "a[_b]", ax=plt.subplots(2)[1])
     with pytest.raises(ValueError, match="nowhere finite"):
         pm.plots.histogram(result, logp=lambda x: -np.inf)
+    with pytest.raises(TypeError, match="`bins` is array"):
+        pm.plots.histogram(result, bins=np.arange(3))
+    with pytest.raises(ValueError, match="holds no value"):
+        pm.plots.histogram([0, 1], limits=(0.2, 0.8))
+    with pytest.raises(ValueError, match=r"such as result\.prior"):
+        pm.plots.histogram(inference_data({"prior": dataset({"x": np.ones((1, 5))})}))
     with pytest.raises(TypeError, match="by title"):
         pm.plots.compare_proposals(result)
