@@ -22,9 +22,10 @@ with pm.Model(coords={"year": years}):
 print(az.summary(result, var_names=["change", "early", "late", "counts_unobserved"]))
 
 _, (top, bottom) = plt.subplots(2, sharex=True)
-top.plot(years, counts, "k.")
-top.plot(years, result.posterior["rate"].mean(("chain", "draw")))
-top.set_ylabel("count and mean rate")
+top.plot(years, counts, "k.", label="observed")
+top.plot(years, result.posterior["rate"].mean(("chain", "draw")), label="mean rate")
+top.set_ylabel("count")
+top.legend()
 bottom.hist(result.posterior["change"].values.ravel(), years - 0.5, density=True)
 bottom.set(xlabel="year", ylabel="P(change)")
 plt.savefig("change_point.png")

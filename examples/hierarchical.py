@@ -1,16 +1,14 @@
-"""Partial pooling: clinics with few patients are pulled furthest towards the common mean."""
+"""Partial pooling, on made-up data: clinics with few patients are pulled most to the mean."""
 
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
-from scipy.special import expit
 
 import ppmh as pm
 
-rng = np.random.default_rng(1)
 clinics = list("ABCDEFGHIJ")
 patients = np.array([3, 5, 8, 12, 20, 30, 50, 80, 120, 200])
-recovered = rng.binomial(patients, expit(rng.normal(0.5, 0.6, 10)))
+recovered = np.array([0, 5, 3, 10, 9, 24, 21, 60, 66, 142])
 
 with pm.Model(coords={"clinic": clinics}):
     mean = pm.Normal("mean", 0, 1.5)

@@ -35,5 +35,5 @@ plt.fill_between(DAYS, low, high, alpha=0.5, label="expected count, 95% interval
 plt.plot(DAYS, counts, "k.", label="observed")
 plt.xlabel("day")
 plt.ylabel("people infected")
-plt.legend()
+plt.legend(loc="upper right", fontsize="small")
 plt.savefig("ode_model.png")

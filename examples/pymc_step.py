@@ -4,7 +4,6 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
-from scipy import stats
 
 import ppmh
 
@@ -17,10 +16,5 @@ with pm.Model():
 print(az.summary(idata))
 print("The exact mean of the rate is 1.5, and its standard deviation 0.866.")
 
-grid = np.linspace(0, 6, 200)
-plt.hist(idata.posterior["rate"].values.ravel(), bins=60, density=True, label="draws")
-plt.plot(grid, stats.gamma(3, scale=0.5).pdf(grid), label="Gamma(3, rate 2)")
-plt.xlabel("rate")
-plt.ylabel("density")
-plt.legend()
+ppmh.plots.histogram(idata, "rate", density=ppmh.Gamma.dist(3, 2))
 plt.savefig("pymc_step.png")

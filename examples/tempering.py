@@ -19,11 +19,11 @@ for axis, (name, result) in zip(axes, results.items(), strict=False):
     first = result.posterior["x"].values[..., 0]
     print(f"{name}: {(first > 0).mean():.3f} of the draws are in the larger mode (exact: 0.75)")
     axis.plot(first[0], ".", markersize=2)
-    axis.set(title=name, xlabel="Draw", ylabel="x[0]", ylim=(-15, 15))
+    axis.set(title=name, xlabel="draw", ylabel="x[0]", ylim=(-15, 15))
 
 stats = results["Tempered"].sample_stats.mean(["chain", "draw"])
 axes[2].semilogx(stats["temperature"][1:], stats["swap_rate"], "o-")
 axes[2].set(
-    title="Swaps with the next colder rung", xlabel="Temperature", ylabel="Rate", ylim=(0, 1)
+    title="Swaps with the next colder rung", xlabel="temperature", ylabel="swap rate", ylim=(0, 1)
 )
 figure.savefig("tempering.png")
