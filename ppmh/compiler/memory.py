@@ -65,13 +65,16 @@ def _rows_at_once(nest: Nest, width: int) -> int:
     statements, packed = nest.statements, native_lanes() // width
     if nest.extent < _MOST_ROWS or not _rows_are_independent(statements):
         return 1
-    slow = sum(s.op in SLOW_FUNCTIONS for s in statements)
+    slow = sum(math.prod(s.extents[1:]) for s in statements if s.op in SLOW_FUNCTIONS)
     row_sums = [s for s in statements if s.combine and s.write_depth == 1]
     products = max((math.prod(s.extents[1:]) for s in row_sums), default=0)
     long = nest.extent * (products + 20 * slow) >= _WORK_WORTH_OVERLAPPING
-    if long and (slow or products >= 16) and len(statements) <= _MOST_OVERLAPPED:
-        return min((8 if products >= 48 else 4) * packed, _MOST_ROWS)
-    return packed if slow else 1
+    if not (long and (slow or products >= 16) and len(statements) <= _MOST_OVERLAPPED):
+        return packed if slow else 1
+    rows = min((8 if products >= 48 + slow else 4) * packed, _MOST_ROWS)
+    while rows > packed and nest.extent % rows > nest.extent / 16:  # left-over rows go one by one
+        rows //= 2
+    return rows
 
 
 def _rows_are_independent(statements: Sequence[Assign]) -> bool:
