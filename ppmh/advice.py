@@ -122,7 +122,11 @@ _OPTIONS = {
         ("use_hess", "use_hessp", "compute_hessian"), "There are no second derivatives."
     ),
     **dict.fromkeys(("jitter", "jitter_max_retries"), "Choose the start with `initvals`."),
-    "formatting": "There is one style. Leave it out.",
+    **dict.fromkeys(
+        ("formatting", "node_formatters", "include_dim_lengths"),
+        "There is one style. Leave it out.",
+    ),
+    **dict.fromkeys(("figsize", "dpi"), 'Use graph_attr={"size": "8,6", "dpi": "300"}.'),
     "progressbar_theme": "The progress bar has one look. Leave it out.",
     "include_transformed": "Results hold only the variables' own values. Leave it out.",
 }
