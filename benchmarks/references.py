@@ -18,7 +18,7 @@ for name in sys.argv[1:] or more_models.MODELS:
     model = declare(pymc, more_models.MODELS[name])
     compiled = nutpie.compile_pymc_model(model)
     result = nutpie.sample(
-        compiled, draws=2000, chains=4, seed=0, target_accept=0.95, progress_bar=False
+        compiled, draws=2000, chains=4, seed=0, target_accept=0.99, progress_bar=False
     )
     variables = {}
     for variable in model.free_RVs:

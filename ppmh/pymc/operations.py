@@ -198,7 +198,6 @@ TENSOR: dict[str, Rule] = {
     ),
     **dict.fromkeys(["SpecifyShape", "SpecifyAssumptions"], lambda op, x, *_: x),
     **dict.fromkeys(["XTensorFromTensor", "TensorFromXTensor", "Rename"], lambda op, x: x),
-    "SpecifyAssumptions": lambda op, x: x,
     **dict.fromkeys(["ZeroGrad", "DisconnectedGrad"], _plain(m.stop_gradient)),
     "MakeSlice": _plain(slice),
     "MakeVector": lambda op, *items: m.stack(items) if items else as_node(np.zeros(0)),
