@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar.basic import Cast
 
 from ppmh.distributions import Distribution, LKJCholeskyCov
 from ppmh.distributions.transforms import Transform
@@ -111,7 +112,7 @@ class Translation:
             given = source.rvs_to_initial_values.get(rv)
             options["initval"] = None if given is None or isinstance(given, str) else value
         else:
-            data = like(rv, self.expressions[source.rvs_to_values[rv]])
+            data = like(rv, self._observations(name, source.rvs_to_values[rv]))
             options["observed"] = value = np.asarray(data)
         transform = source.rvs_to_transforms[rv] if is_free else None
 
@@ -141,6 +142,22 @@ class Translation:
             self.expressions.trial[node] = value
         else:
             known[rv] = data
+
+    def _observations(self, name: str, data: Any) -> Node:
+        """Return a variable's data; raise where PyMC would cut off fractions or score a gap."""
+        is_cast = data.owner and isinstance(getattr(data.owner.op, "scalar_op", None), Cast)
+        values = np.asarray(self.expressions[data.owner.inputs[0] if is_cast else data])
+        if np.isnan(values).any():
+            raise ValueError(
+                f"The data of {name!r} holds NaN. PyMC imputes gaps only in a plain or masked "
+                "array, so give `observed` one of those."
+            )
+        if len(cut := values[values != np.asarray(self.expressions[data])]) and "int" in data.dtype:
+            raise ValueError(
+                f"{name!r} is observed as {cut[0]}, but its family takes whole numbers. Correct "
+                "the data or choose another distribution."
+            )
+        return self.expressions[data]
 
     def _own_transforms(self, transform: Any, rv: Any, dist: Distribution) -> dict[str, Any]:
         """Return the options that give a variable of a known family PyMC's range of values."""

@@ -221,3 +221,17 @@ def test_a_cholesky_factor_is_not_multiplied_out_and_factored_again():
         pm.MvNormal("x", np.zeros(3), chol=chol)
     ours = Translation(model).model
     assert ours.variables[ours["x"]].dist.form == "chol"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: pm.Data("counts", [1.0, 2.9]), r"'y' is observed as 2\.9"),
+        (lambda: pt.as_tensor([1.0, np.nan]), "'y' holds NaN"),
+    ],
+)
+def test_data_that_pymc_would_misread_is_refused(data, message):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("r", 2, 1), observed=data())
+    with pytest.raises(ValueError, match=message):
+        Translation(model)
