@@ -62,6 +62,8 @@ class Reduction(Op):
         return where(no_other_zero, spread * prod(nonzero, node.attr, keepdims=True) / nonzero, 0.0)
 
     def along(self, x: Any, axis: Any, keepdims: bool) -> Node:
+        if not isinstance(keepdims, bool | np.bool_):  # NumPy has `dtype` in this place
+            raise TypeError(f"`keepdims` is {keepdims!r}. Give True or False; there is no dtype.")
         x = _numeric(x)
         axes = _axes(x, axis)
         result = self(x, attr=axes)

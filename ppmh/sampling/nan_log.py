@@ -60,10 +60,11 @@ class NanLog:
             return {}
         is_nan &= ~m.isfinite(candidate.log_target_ratio()).all()
         involved = [self._unknowns[bit] for bit in set_bits(target.mask([*boxes, *totals]))]
-        # A path that overflowed, or a point that a prior rules out, is no fault of the density.
+        # Overflow, rounding onto a bound, or a point that a prior rules out is no density's fault.
         for unknown in involved:
             if point[unknown.value] is not before[unknown.value]:
-                is_nan &= (m.abs(point[unknown.value]) < 1e100).all()
+                value, inside = unknown.value, unknown.transform.inside(unknown.value)
+                is_nan &= point[(m.abs(value) < 1e100) & (target.rewritten(inside) == value)].all()
         for term in terms:
             if term.role == "prior":
                 is_nan &= point[term.total] != -np.inf

@@ -115,6 +115,7 @@ def add_in_place():
         (lambda: m.cholesky(x), ValueError, r"square matrix.*\(3,\)"),
         (lambda: x.squeeze(0), ValueError, "length is not 1"),
         (lambda: x[:0].max(), ValueError, "empty"),
+        (lambda: np.sum(x, 0, float), TypeError, "no dtype"),
         (lambda: x.eval(), ValueError, "x has no value"),
         (lambda: x[[0, 3]], IndexError, "Index 3 is out of range.*0 to 2"),
         (lambda: x[3], IndexError, "3 is out of"),

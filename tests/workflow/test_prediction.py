@@ -228,3 +228,12 @@ def test_bad_requests_are_refused(fitted):
         result = score(copy.deepcopy(fitted))
         with pytest.warns(UserWarning, match="Replacing.*log_likelihood"):
             score(result)
+
+
+def test_a_transposed_trace_is_read_by_its_dimensions():
+    means = np.array([[1.0, 2], [3, 4]])
+    trace = xr.Dataset({"a": (("c", "draw", "r", "chain"), means.T[:, None, :, None])})
+    with pm.Model(coords={"r": [0, 1], "c": [0, 1]}):
+        pm.Normal("y", pm.Normal("a", dims=("r", "c")), 1e-9, observed=means)
+        drawn = pm.sample_posterior_predictive(trace).posterior_predictive["y"]
+    np.testing.assert_allclose(drawn[0, 0], means)

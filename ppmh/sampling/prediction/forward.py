@@ -12,6 +12,7 @@ from ppmh.model.imputation import selection
 from ppmh.model.resolver import Resolver
 from ppmh.model.target import KEY
 from ppmh.model.variables import RandomVariable, variable_of
+from ppmh.sampling.options import seed_entropy
 from ppmh.sampling.prediction.batched import Evaluator, Values, in_chunks
 
 _REJECTION_BATCH, _MOST_REJECTION_BATCHES = 1 << 16, 2000
@@ -169,7 +170,7 @@ class Simulation:
 
     def run(self, random_seed: object, progressbar: bool = False) -> list[Array]:
         """Return each output's rows."""
-        entropy = np.random.default_rng(random_seed).integers(2**63, size=2).tolist()  # type: ignore[arg-type]
+        entropy = seed_entropy(random_seed)
 
         def work(number: int, chunk: slice) -> Values:
             rng = np.random.Generator(np.random.SFC64([*entropy, number]))

@@ -37,7 +37,8 @@ def compute_log_likelihood(
         progressbar: Whether a run that takes a while shows its progress.
     """
     advice.reject_options("compute_log_likelihood", options)
-    model, trace = modelcontext(model), Trace(idata, sample_dims)
+    model = modelcontext(model)
+    trace = Trace(idata, sample_dims, model)
     nodes = _observed(model, var_names)
     resolve, densities, free = Resolver(), {}, {}
     for whole in ancestry(nodes):

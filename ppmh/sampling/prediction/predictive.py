@@ -149,7 +149,8 @@ def sample_posterior_predictive(
         predictions: Whether the group is `predictions`, rather than `posterior_predictive`.
     """
     advice.reject_options("sample_posterior_predictive", options)
-    model, draws = modelcontext(model), Trace(trace, sample_dims)
+    model = modelcontext(model)
+    draws = Trace(trace, sample_dims, model)
     fresh, frozen = model.nodes_named(sample_vars), model.nodes_named(freeze_vars)
     nodes = (fresh or _observables(model)) if var_names is None else model.nodes_named(var_names)
     if not nodes:

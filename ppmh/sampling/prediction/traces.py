@@ -14,10 +14,10 @@ from ppmh.sampling.results import SAMPLE_DIMS, dataset, group_of
 class Trace:
     """Draws by name, as rows."""
 
-    def __init__(self, source: Any, sample_dims: Sequence[str] | None) -> None:
+    def __init__(self, source: Any, sample_dims: Sequence[str] | None, model: Model) -> None:
         import xarray as xr
 
-        self.source = source
+        self.source, self.declared_dims = source, model.named_vars_to_dims
         self.dims = (
             (sample_dims,) if isinstance(sample_dims, str) else tuple(sample_dims or SAMPLE_DIMS)
         )
@@ -47,6 +47,8 @@ class Trace:
     def __getitem__(self, node: Node) -> Array:
         stored = self.draws.variables[node.name]
         own = [dim for dim in stored.dims if dim not in self.dims]
+        declared = self.declared_dims.get(str(node.name), ())
+        own = list(declared) if set(declared) == set(own) else own  # a trace may be transposed
         if stored.dims != (*self.dims, *own):
             sizes = self.draws.sizes
             stored = stored.set_dims({dim: sizes[dim] for dim in (*self.dims, *own)})
