@@ -34,7 +34,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "Simulator": "Use pm.BlackBox(simulate, ..., rng=True) inside a likelihood.",
         "ode": "Solve the equation with SciPy inside pm.BlackBox.",
         "gp": "Build the covariance matrix with pm.math, and give it to pm.MvNormal.",
-        "LKJCorr Wishart WishartBartlett": "Use pm.LKJCholeskyCov.",
+        "Wishart WishartBartlett": "Use pm.LKJCholeskyCov.",
         "MatrixNormal KroneckerNormal": "Use pm.MvNormal with pm.math.kron.",
         "CAR ICAR": "Use pm.MvNormal(tau=...), or a pm.Potential on neighbours' differences.",
         "HurdlePoisson HurdleNegativeBinomial": (

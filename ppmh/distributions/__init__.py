@@ -54,7 +54,7 @@ from ppmh.distributions.real_line import (
     StudentT,
 )
 from ppmh.distributions.series import AR, GaussianRandomWalk, MvGaussianRandomWalk, RandomWalk
-from ppmh.distributions.structured import LKJCholeskyCov, ZeroSumNormal
+from ppmh.distributions.structured import LKJCholeskyCov, LKJCorr, ZeroSumNormal
 
 __all__ = [
     "AR",
@@ -86,6 +86,7 @@ __all__ = [
     "HyperGeometric",
     "InverseGamma",
     "LKJCholeskyCov",
+    "LKJCorr",
     "Laplace",
     "LogNormal",
     "Logistic",

@@ -78,6 +78,11 @@ class Mapped(Distribution):
         return self.forward(self.source.typical())
 
 
+def _is_positive(dist: Any) -> bool:
+    lower = as_node(-1 if dist.support.lower is None else dist.support.lower)
+    return lower.is_constant and bool((lower.attr >= 0).all())
+
+
 class _Trace:
     """Stands an expression in for each `.dist()`, and turns expressions back into distributions."""
 
@@ -119,13 +124,21 @@ class _Trace:
             "multiply": lambda: ("linear", 0, other),
             **({"divide": lambda: ("linear", 0, 1 / other)} if first else {}),
         }
-        if len(varying) == 1 and name in steps:
+        # These are scale * exp(power * log(x)), for a positive x.
+        powers: dict[str, Any] = {"sqrt": (0.5, 1), "square": (2, 1)}
+        powers |= {"power": (other, 1)} if first else {"divide": (-1, other)}
+        if len(varying) == 1 and name in steps | powers:
             source = self._distribution(varying[0], random)
             if source.dtype == FLOAT and not source.event_shape and not source.has_atoms:
-                return Mapped.dist(source, *steps[name]())
+                if name in steps:
+                    return Mapped.dist(source, *steps[name]())
+                if _is_positive(source):
+                    power, scale = powers[name]
+                    return Mapped.dist(Mapped.dist(source, "log", 0, power), "exp", 0, scale)
         raise NotImplementedError(
             f"CustomDist cannot derive a density through `{name}` here. It follows one continuous "
-            "scalar distribution through +, -, *, /, exp, log and invlogit. Give logp= and random=."
+            "scalar distribution through +, -, *, / c, exp, log and invlogit, and a positive one "
+            "through powers and 1 / x. Give logp= and random=."
         )
 
 

@@ -19,7 +19,7 @@ from ppmh.graph.views import as_shape
 
 def _start(family: str, init_dist: Any, default: Distribution) -> Distribution:
     if init_dist is None:
-        message = f"{family} starts from Normal.dist(0, 100). Give init_dist= to choose the start."
+        message = f"{family} starts from {default!r}. Give init_dist= to choose the start."
         warnings.warn(message, stacklevel=2)
         return default
     check_component(family, init_dist, Distribution)
@@ -128,7 +128,7 @@ class MvGaussianRandomWalk(RandomWalk):
         steps: Any = None,
     ) -> None:
         move = MvNormal.dist(mu, cov, tau=tau, chol=chol, lower=lower)
-        wide = MvNormal.dist(chol=100.0 * np.eye(move.event_shape[0]))
+        wide = MvNormal.dist(cov=100.0 * np.eye(move.event_shape[0]))
         super().configure(_start("MvGaussianRandomWalk", init_dist, wide), move, steps)
 
 

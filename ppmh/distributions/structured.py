@@ -11,7 +11,7 @@ from ppmh.distributions.base import Distribution, open_model
 from ppmh.distributions.formulas import log_gamma_draw
 from ppmh.distributions.sized import Sized
 from ppmh.distributions.supports import POSITIVE, Arrays, Image, Support
-from ppmh.distributions.transforms import CholeskyCovPacked, ZeroSumTransform
+from ppmh.distributions.transforms import CholeskyCorr, CholeskyCovPacked, ZeroSumTransform
 from ppmh.graph import Node, Shape, as_node
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 from ppmh.graph.views import as_shape
@@ -65,15 +65,68 @@ class ZeroSumNormal(Sized):
         return as_node(np.zeros(self.lengths))
 
 
-class LKJCholeskyCov(Distribution):
+class _LKJ(Distribution):
+    """Lewandowski, Kurowicka and Joe (2009): row i of the factor is a point on a half-sphere."""
+
+    parameters = {"eta": POSITIVE}
+    eta: Node
+    n: int
+
+    def _row_shapes(self) -> Any:
+        """Return a such that row i's squared diagonal is Beta(a[i], i / 2)."""
+        return np.expand_dims(self.eta, -1) + 0.5 * (self.n - 1 - np.arange(self.n))
+
+    def _on_spheres(self, log_diagonal: Node) -> Node:
+        """Return each row's log-density by area."""
+        row, a = np.arange(self.n), self._row_shapes()
+        normaliser = 0.5 * row * math.log(math.pi) + m.gammaln(a) - m.gammaln(a + 0.5 * row)
+        return (2 * a - 1) * log_diagonal - normaliser
+
+    def _draw_unit_rows(self, rng: Any, size: Shape) -> Node:
+        """Draw the packed factor of a correlation matrix."""
+        layout = CholeskyCovPacked(self.n)
+        log_gammas = log_gamma_draw(rng, self._row_shapes(), (*size, self.n))
+        diagonal = np.exp(0.5 * (log_gammas + math.log(2)))[..., layout.rows]
+        normals = rng.standard_normal(size + layout.rows.shape)
+        rows = as_node(np.where(layout.is_diagonal, diagonal, normals))
+        return rows / layout.row_norms(rows)[..., layout.rows]
+
+
+class LKJCorr(_LKJ):
+    """The lower Cholesky factor of an `n` by `n` correlation matrix; `eta` = 1 is uniform."""
+
+    def configure(self, n: int, eta: Any) -> None:
+        self.set_parameters(eta=eta)
+        (self.n,) = as_shape(n)
+        if self.n < 2:
+            raise ValueError(f"LKJCorr got n={n}. It must be at least 2.")
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.n, self.n)
+
+    @property
+    def support(self) -> Support:
+        return Image(CholeskyCorr(self.n), 2, "the lower Cholesky factor of a correlation matrix")
+
+    def density(self, x: Node) -> Node:
+        log_diagonal = m.log(m.diagonal(x))  # an area is the volume beneath it over the diagonal
+        return (self._on_spheres(log_diagonal) - log_diagonal).sum(-1)
+
+    def random(self, rng: Any, size: Shape) -> Any:
+        return m.expand_packed_triangular(self.n, self._draw_unit_rows(rng, size))
+
+    def typical(self) -> Node:
+        return as_node(np.eye(self.n))
+
+
+class LKJCholeskyCov(_LKJ):
     """The packed Cholesky factor of a covariance with LKJ(`eta`) correlations.
 
     The `n` standard deviations follow `sd_dist`. A named one returns (chol, corr, stds), or the
     packed variable itself with `compute_corr=False`; `.dist()` is always of the packed factor.
     """
 
-    parameters = {"eta": POSITIVE}
-    eta: Node
     sd_dist: Distribution
 
     def __new__(
@@ -125,28 +178,18 @@ class LKJCholeskyCov(Distribution):
     def support(self) -> Support:
         return Image(CholeskyCovPacked(self.n), 1, "a packed factor with a positive diagonal")
 
-    def _row_shapes(self) -> Any:
-        """Return a such that row i's squared diagonal is Beta(a[i], i / 2), once normalised."""
-        return np.expand_dims(self.eta, -1) + 0.5 * (self.n - 1 - np.arange(self.n))
-
     def density(self, x: Node) -> Node:
-        # Lewandowski, Kurowicka and Joe (2009). Row i is sd[i] times a point on a half-sphere.
-        layout, row, a = CholeskyCovPacked(self.n), np.arange(self.n), self._row_shapes()
-        sd = layout.row_norms(x)
-        normaliser = 0.5 * row * math.log(math.pi) + m.gammaln(a) - m.gammaln(a + 0.5 * row)
-        rows = (2 * a - 1) * (m.log(x[..., layout.diagonal]) - m.log(sd)) - row * m.log(sd)
+        layout = CholeskyCovPacked(self.n)
+        sd = layout.row_norms(x)  # the radii of the half-spheres
+        rows = self._on_spheres(m.log(x[..., layout.diagonal]) - m.log(sd))
+        rows -= np.arange(self.n) * m.log(sd)
         scales = self.sd_dist.masked_density(sd)
-        if self.inner_axes:
-            return (rows - normaliser + scales).sum(-1)
-        return (rows - normaliser).sum(-1) + scales
+        return (rows + scales).sum(-1) if self.inner_axes else rows.sum(-1) + scales
 
     def random(self, rng: Any, size: Shape) -> Any:
-        layout = CholeskyCovPacked(self.n)
-        log_gammas = log_gamma_draw(rng, self._row_shapes(), (*size, self.n))
-        diagonal = np.exp(0.5 * (log_gammas + math.log(2)))[..., layout.rows]
-        rows = np.where(layout.is_diagonal, diagonal, rng.standard_normal(size + self.event_shape))
+        rows = self._draw_unit_rows(rng, size)
         sd = self.sd_dist.draw_with(rng, size + (self.n,) * self.inner_axes)
-        return rows * (sd / layout.row_norms(as_node(rows)))[..., layout.rows]
+        return rows * sd[..., CholeskyCovPacked(self.n).rows]
 
     def typical(self) -> Node:
         layout, sd = CholeskyCovPacked(self.n), self.sd_dist.typical() * np.ones(self.n)

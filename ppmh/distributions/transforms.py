@@ -287,6 +287,38 @@ class CholeskyCovPacked(Transform):
         return m.all(value[..., self.diagonal] > 0, -1)
 
 
+class CholeskyCorr(Transform):
+    """The n by n Cholesky factor of a correlation matrix: `CholeskyCovPacked` with unit scales."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.packed, self.below = n, CholeskyCovPacked(n), np.tril_indices(n, -1)
+
+    def forward(self, value: Node) -> Node:
+        rows, columns = self.below
+        diagonal = m.exp(m.log(value[..., rows, rows]))  # NaN unless it is positive
+        return m.arcsinh(value[..., rows, columns] / diagonal)
+
+    def _with_unit_scales(self, free: Node) -> Node:
+        is_diagonal = self.packed.is_diagonal
+        return m.where(is_diagonal, 0.0, free[..., np.cumsum(~is_diagonal) - 1])
+
+    def backward(self, free: Node) -> Node:
+        packed = self.packed.backward(self._with_unit_scales(free))
+        return m.expand_packed_triangular(self.n, packed)
+
+    def log_jacobian(self, free: Node) -> Node:
+        log_diagonal = m.log(m.diagonal(self.backward(free)))  # the density is of the rest
+        return self.packed.log_jacobian(self._with_unit_scales(free)) + log_diagonal.sum(-1)
+
+    def restriction(self, value: Node) -> Node:
+        is_unit = abs(m.square(value).sum(-1) - 1) <= SUM_TOLERANCE
+        is_lower = m.all(m.triu(value, 1) == 0, -1)
+        return m.all(is_unit & is_lower & (m.diagonal(value) > 0), -1)
+
+    def narrowed(self, further: Transform) -> Transform:
+        return _with_fixed_sum(self, further, False)
+
+
 class Chain(Transform):
     """Transforms in sequence, listed from the value's side to the coordinates' side."""
 

@@ -11,7 +11,13 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions import Distribution
-from ppmh.distributions.transforms import Chain, SimplexTransform, Transform, ZeroSumTransform
+from ppmh.distributions.transforms import (
+    Chain,
+    CholeskyCorr,
+    SimplexTransform,
+    Transform,
+    ZeroSumTransform,
+)
 from ppmh.graph import FLOAT, Array, Node, Shape, as_node
 from ppmh.graph.lengths import plain_shape
 from ppmh.graph.node import INPUT, Symbol
@@ -101,7 +107,8 @@ class RandomVariable:
             return Chain([first, further]) if isinstance(further, Transform) else first
         if isinstance(further, Transform):
             return own.narrowed(further)
-        keeps_a_sum = isinstance(own, SimplexTransform | ZeroSumTransform)  # or no move is valid
+        # Without these, no move would be valid.
+        keeps_a_sum = isinstance(own, SimplexTransform | ZeroSumTransform | CholeskyCorr)
         return own if keeps_a_sum or not self.has_own_transform else Transform()
 
     @property

@@ -160,3 +160,17 @@ def test_a_drawn_parameter_out_of_range_is_named():
 def test_bad_arguments_are_explained(make, message):
     with pytest.raises((TypeError, ValueError, NotImplementedError), match=message):
         d.draw(make())
+
+
+@pytest.mark.parametrize(
+    ("curve", "oracle"),
+    [
+        (lambda x: 3 / x, stats.invgamma(2.5, scale=3)),
+        (m.sqrt, stats.gengamma(2.5, 2)),
+        (lambda x: x**2, stats.gengamma(2.5, 0.5)),
+    ],
+)
+def test_a_custom_dist_follows_powers_of_a_positive_family(curve, oracle):
+    dist, x = d.CustomDist.dist(dist=lambda size: curve(d.Gamma.dist(2.5, 1))), [-1, 0.4, 2.0]
+    assert_allclose(d.logp(dist, x).eval(), oracle.logpdf(x))
+    assert_allclose(d.logcdf(dist, x).eval(), oracle.logcdf(x))

@@ -192,3 +192,22 @@ def test_a_tiny_probability_keeps_its_digits_on_the_simplex():
     logits = d.transforms.ZeroSumTransform().backward(m.as_node([900.0, 0.0])).eval()
     expected = -0.5 * special.log_softmax(logits).sum() - np.log(2 * np.pi)
     assert_allclose(d.Dirichlet.dist([0.5] * 3).logp(value).eval({free: [900, 0]}), expected)
+
+
+def test_lkj_corr_draws_follow_a_normalised_density():
+    dist = d.LKJCorr.dist(3, 1.5)
+    for factors in (d.draw(dist, 8000, random_seed=1), noise_draws(dist, 8000)):
+        assert misfit(factors, dist) < 4.5
+        correlations = (factors @ factors.swapaxes(1, 2))[:, 2, 1]
+        assert stats.kstest(correlations, stats.beta(2, 2, -1, 2).cdf).pvalue > LEVEL
+    assert_allclose(
+        d.LKJCorr.dist(2, 3).logp([[1, 0], [0.6, 0.8]]).eval(), np.log(0.8**4 * 15 / 16)
+    )
+    assert_allclose(d.LKJCorr.dist(3, 1).logp(np.eye(3)).eval(), np.log(2 / np.pi**2))
+    assert dist.logp(COV).eval() == -np.inf
+
+
+def test_a_vector_walk_starts_as_in_pymc():
+    with pytest.warns(UserWarning, match="MvNormal"):
+        dist = d.MvGaussianRandomWalk.dist(MU, cov=COV, steps=0)
+    assert_allclose(dist.logp([MU]).eval(), stats.norm(0, 10).logpdf(MU).sum())

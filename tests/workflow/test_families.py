@@ -26,6 +26,7 @@ FAMILIES = {
         (pm.DirichletMultinomial, {"n": 6, "a": 5 * P}),
         (pm.ZeroSumNormal, {"sigma": 2.0, "support_shape": 3}),
         (pm.LKJCholeskyCov, {"eta": 2.0, "n": 2, "sd_dist": SCALE, "compute_corr": False}),
+        (pm.LKJCorr, {"n": 3, "eta": 2.0}),
         (pm.GaussianRandomWalk, {"sigma": 0.5, "init_dist": START, "steps": 2}),
         (pm.MvGaussianRandomWalk, {"mu": P, "cov": COV, "init_dist": VECTOR, "steps": 1}),
         (pm.RandomWalk, {"init_dist": START, "innovation_dist": START, "steps": 2}),
