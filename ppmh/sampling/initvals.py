@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions import Distribution, transforms
 from ppmh.graph import FLOAT, Array, Node, as_array, as_node, evaluate, inputs_of
+from ppmh.graph.traverse import substitute_into
 from ppmh.model.inspection import plain_target
 from ppmh.model.target import Target, Unknown
 
@@ -36,12 +38,14 @@ class Wishes:
                 f"one per chain. It is {initvals!r:.80}."
             )
         for chain, mapping in [(slice(None), initvals)] if shared else enumerate(initvals):
-            derived = {}
+            derived, numbers = {}, {}
             for unknown, wish in self._wanted(mapping or {}).items():
                 if isinstance(wish, str) or (isinstance(wish, Node) and not wish.is_constant):
                     derived[unknown] = wish
                 else:
-                    self._set(unknown, chain, _checked(unknown, wish), fixed=True)
+                    numbers[unknown] = _checked(unknown, wish)
+                    self._set(unknown, chain, numbers[unknown], fixed=True)
+            self._check_together(numbers)
             for row in np.arange(chains)[chain].reshape(-1) if derived else ():
                 self._derive(derived, int(row))
 
@@ -52,6 +56,24 @@ class Wishes:
             self.given[unknown], self.fixed[unknown] = np.zeros((2, self.chains), bool)
         self.values[unknown][chain] = value
         self.given[unknown][chain], self.fixed[unknown][chain] = True, fixed
+
+    def _check_together(self, starts: Mapping[Unknown, Array]) -> None:
+        """Check each start against the bounds that the other starts give it."""
+        bounded = [
+            u for u, x in starts.items() if not u.dist.support.contains(as_node(x)).is_constant
+        ]
+        if not bounded:
+            return
+        plain = plain_target(self.target.model).unknowns
+        known = {
+            plain[u.variable.node].coordinate: m.cast(x, u.value.dtype) for u, x in starts.items()
+        }
+        for unknown in bounded:
+            dist = plain[unknown.variable.node].dist.map(lambda x: substitute_into([x], known)[0])
+            onto = (
+                unknown.variable.transform_for(dist) if unknown.unconstrained else unknown.transform
+            )
+            _checked(replace(unknown, dist=dist, transform=onto), starts[unknown])
 
     def _wanted(self, mapping: Mapping[Any, Any]) -> dict[Unknown, Any]:
         """Return one chain's wishes: its mapping's, or else the variables' own `initval`."""

@@ -158,7 +158,7 @@ def test_parents_move_to_admit_a_given_child():
         found = starts({"x": 40})
         np.testing.assert_allclose(found["x"], 40)
         assert (found["top"] > 40).all()
-        with pytest.raises(ValueError, match=r"'x' is .* top = 3.*x = 40"):
+        with pytest.raises(ValueError, match=r"'x' cannot start at 40.*\[0, 3"):
             starts({"x": 40, "top": 3})
 
 
@@ -205,3 +205,11 @@ def test_chains_start_inside_each_narrow_component_of_a_mixture_prior():
     with pm.Model():
         pm.Mixture("x", [0.3, 0.7], [pm.Uniform.dist(0, 0.01), pm.Uniform.dist(5, 5.01)])
         assert list(starts()["x"] > 1) == [False, True, False, True]
+
+
+@pytest.mark.parametrize("value", [1.0, 0.5])
+def test_a_start_on_or_beyond_a_bound_that_is_another_start(value):
+    with pm.Model():
+        pm.Uniform("x", pm.HalfNormal("a", initval=1), 5, initval=value)
+        with pytest.raises(ValueError, match=rf"'x' cannot start at {value}.*\[1.*5"):
+            pm.sample()
