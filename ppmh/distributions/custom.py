@@ -35,6 +35,8 @@ class CustomDist(Sized):
     inner: Distribution | None = None
     written_batch_ndim = 0
     has_user_code = True
+    # A model sets this, to fill in any `Data` that the functions use.
+    resolve: Callable[[Node], Node] = staticmethod(as_node)
 
     def configure(
         self,
@@ -110,14 +112,15 @@ class CustomDist(Sized):
         if (logp := self.functions["logp"]) is None:
             return self._needed_inner("logp").density(x)
         batch = common_shape(x.shape[: x.ndim - len(self.lengths)], self.batch_shape)
-        result = m.cast(logp(m.broadcast_to(x, batch + self.lengths), *self.arguments), FLOAT)
+        result = logp(m.broadcast_to(x, batch + self.lengths), *self.arguments)
+        result = self.resolve(m.cast(result, FLOAT))
         # Whatever the function returns counts once, also if it has summed over the rows.
         return result if result.shape == batch else result.sum() / max(math.prod(batch), 1)
 
     def log_below(self, x: Node) -> Node:
         if (logcdf := self.functions["logcdf"]) is None:
             return self._needed_inner("logcdf").log_below(x)
-        return as_node(logcdf(x, *self.arguments))
+        return self.resolve(as_node(logcdf(x, *self.arguments)))
 
     def log_above(self, x: Node) -> Node:
         if self.functions["logcdf"] is None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.signs import is_positive
+from ppmh.distributions.transforms import is_bounded
 from ppmh.graph import INT, Node, Shape, as_node
 from ppmh.graph.indexing import CONCATENATE, GATHER
 
@@ -35,7 +36,9 @@ def log_chance(p: Node) -> Node:
 def log_power(base: Any, exponent: Any) -> Node:
     """Return `log(base ** exponent)`, which is 0 for 0 ** 0."""
     base = as_node(base)
-    return exponent * cheap_log(base) if is_positive(base) else m.xlogy(exponent, base)
+    # An offset of log(0), as a row without exposure has, makes even an exponential zero.
+    is_safe = is_positive(base) and (base.size <= 1 or is_bounded(base).is_constant)
+    return exponent * cheap_log(base) if is_safe else m.xlogy(exponent, base)
 
 
 def log_complement_power(p: Any, exponent: Any) -> Node:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ppmh import math as m
-from ppmh.distributions import Distribution
-from ppmh.graph import Array, Node, as_node, toposort
+from ppmh.distributions import CustomDist, Distribution
+from ppmh.graph import Array, Node, as_node, inputs_of, toposort
 from ppmh.graph.indexing import GATHER
 from ppmh.graph.lengths import can_change
 from ppmh.graph.node import INPUT, trusted_constant
@@ -14,7 +14,13 @@ from ppmh.graph.traverse import substitute_into
 from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
 from ppmh.model.relevance import index_conditions
-from ppmh.model.variables import RandomVariable, check_observations, fitted_to_data, map_bounds
+from ppmh.model.variables import (
+    RandomVariable,
+    check_observations,
+    fitted_to_data,
+    map_bounds,
+    variable_of,
+)
 
 
 class Resolver:
@@ -56,6 +62,8 @@ class Resolver:
             dist = self._sized(variable, variable.dist.map(self))
         except (ValueError, IndexError) as error:
             raise _misfit(variable.name, error) from None
+        if dist.has_user_code:
+            self._serve_functions(variable.name, dist)
         if variable.sizing is not None:
             try:
                 dist.check_parameters()
@@ -98,6 +106,22 @@ class Resolver:
             self.bind(variable, m.cast(seen, dist.dtype))
             part.observed = self.memo[whole.node] if part.dist is dist else seen
         return part
+
+    def _serve_functions(self, name: str, dist: Distribution) -> None:
+        """Let a CustomDist's functions use `Data` that is not among its parameters."""
+
+        def resolve(node: Node) -> Node:
+            for source in filter(variable_of, inputs_of([node])):
+                raise ValueError(
+                    f"A function of {name!r} uses the variable {source!r}. Pass it as a "
+                    f"parameter: pm.CustomDist({name!r}, {source!r}, ...)."
+                )
+            return self(node)
+
+        if isinstance(dist, CustomDist):
+            dist.resolve = resolve
+        for part in dist.components():  # `map` made these copies
+            self._serve_functions(name, part)
 
     def _sized(self, variable: RandomVariable, dist: Distribution) -> Distribution:
         if (sizing := variable.sizing) is None:

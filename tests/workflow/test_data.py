@@ -310,3 +310,31 @@ def test_a_simulator_predicts_and_fits_at_another_length(function, options):
         new = pm.sample_posterior_predictive(result, random_seed=1).posterior_predictive["y"]
         assert_moments(new, np.array([8 / 3, 4]), np.array([7 / 3, 4]))
         assert_moments(pm.sample(500, random_seed=1, cores=1).posterior["b"], 1, 1 / 14)
+
+
+def test_a_custom_density_follows_data_from_outside_its_parameters():
+    with pm.Model():
+        x, b = pm.Data("x", 0 * X), pm.Normal("b")
+        pm.CustomDist("y", b, logp=lambda y, b: -0.5 * (y - b * x) ** 2, observed=Y)
+        pm.set_data({"x": X})
+        result = pm.sample(random_seed=1, idata_kwargs={"log_likelihood": True})
+        assert_moments(result.posterior["b"], 4 / 3, 1 / 3)
+        pm.CustomDist("z", logp=lambda z: -abs(z - b), observed=1.0)
+        with pytest.raises(ValueError, match="'z' uses the variable b"):
+            pm.sample()
+
+
+@pytest.mark.parametrize("family", [pm.Poisson, lambda *a, **k: pm.NegativeBinomial(*a, 3, **k)])
+def test_a_row_without_exposure_says_nothing(family):
+    def logp(offsets, counts):
+        with pm.Model() as model:
+            family("y", pm.math.exp(pm.Normal("a") + np.array(offsets)), observed=counts)
+        return model.compile_logp()({"a": 0.3}), *model.compile_dlogp()({"a": 0.3})
+
+    np.testing.assert_allclose(logp([-np.inf, 0], [0, 2]), logp([0], [2]))
+
+
+def test_censored_data_in_single_precision_is_still_at_its_limit():
+    dist = pm.Censored.dist(pm.Normal.dist(), 0.1, 0.7)
+    found = pm.logp(dist, np.array([0.1, 0.7], np.float32)).eval()
+    np.testing.assert_allclose(found, pm.logp(dist, [0.1, 0.7]).eval())
