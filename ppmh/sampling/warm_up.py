@@ -49,6 +49,7 @@ class WarmUp:
         self._schedule: Generator[int, Window, None] | None = None
         self._wanted: int | None = None
         self._recent: Array | None = None
+        _blas()  # its search of the loaded libraries is not sampling time
 
     @property
     def done(self) -> int:
