@@ -6,7 +6,7 @@ The curvature comes from nudging the coordinates and reading the compiled gradie
 import numpy as np
 
 from ppmh.graph import Array, Node
-from ppmh.model.recentring import Recentring
+from ppmh.model.recentring import Recentring, on_effect
 from ppmh.proposals.base import Block, Tuner
 
 Probes = dict[Recentring, list[Node]]
@@ -15,7 +15,7 @@ _MOST_ROUNDS = 64
 
 
 def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
-    """For each map: its effect, the data's slope in that per unit weight, the weight, its parts."""
+    """For each map: what the data sees, its slope in that per unit weight, the link and parts."""
     by_unknown, rewritten = (
         dict(zip(block.unknowns, gradients, strict=True)),
         block.target.rewritten,
@@ -23,8 +23,9 @@ def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
     probes = {}
     for each in block.target.recentrings:
         if each.unknown in by_unknown:
-            slope = each.slope(by_unknown[each.unknown]) / each.weight
-            probes[each] = [rewritten(each.effect), slope, each.weight, *each.parts]
+            slope = each.slope(by_unknown[each.unknown]) / (each.weight * each.gain)
+            seen = each.shift + each.gain * rewritten(each.effect)
+            probes[each] = [seen, slope, *each.link, *each.parts]
     return probes
 
 
@@ -102,8 +103,9 @@ class Recentrer:
                 pull = _middle((slope + precision * effect)[chains], tuner[each.pull])
                 fits[each] = precision, np.where(precision > 0, pull, 0.0)
         for each, (precision, pull) in fits.items():
-            _, _, weight, *parts = self._here[each]
-            coordinate = np.asarray(each.standardised(parts, weight * precision, weight * pull))
+            _, _, weight, shift, gain, *parts = self._here[each]
+            data = on_effect(precision, pull, weight, shift, gain)
+            coordinate = np.asarray(each.standardised(parts, *data))
             if np.isfinite(coordinate).all():
                 tuner[each.precision], tuner[each.pull] = precision, pull
                 tuner[each.unknown.coordinate] = coordinate

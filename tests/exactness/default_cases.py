@@ -139,6 +139,15 @@ def recentred_matrix_product():
 
 
 @case
+def recentred_product_with_a_shift_and_a_gain():
+    return scaled_normals(
+        lambda scale: scale * (pm.Normal("x", shape=(3, 2)) @ (FACTOR.T + scale)) - scale,
+        lambda scale, z: scale * (z @ (FACTOR.T + scale)) - scale,
+        lambda scale, z: z,
+    )
+
+
+@case
 def recentred_random_walk():
     def walk(scale, z):
         return np.cumsum(np.concatenate([z[..., :1], 0.2 + scale * z[..., 1:]], axis=-1), axis=-1)

@@ -5,6 +5,7 @@ import pytest
 
 import ppmh as pm
 from ppmh.graph import evaluate, gradient
+from ppmh.model.recentring import on_effect
 from ppmh.model.target import Target
 
 ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(3))
@@ -19,15 +20,19 @@ FORMS = {
     "walk": lambda s: pm.GaussianRandomWalk("x", 0.3, s, init_dist=START, shape=(2, 3)),
     "AR": lambda s: pm.AR("x", [0.3, 0.6], s, constant=True, init_dist=START, shape=6),
     "steps": lambda s: pm.math.cumsum(0.2 + s * pm.Normal("x", 0.1, 2, shape=6)),
+    "scaled steps": lambda s: s * pm.math.cumsum(pm.Normal("x", 0.1, 2, shape=6)),
+    "process": lambda s: pm.math.cholesky(s + np.eye(6)) @ pm.Normal("x", 0, 1, shape=6),
 }
 
 
+@pytest.mark.parametrize("linked", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_the_coordinate_is_standard_normal_under_gaussian_data(form):
+def test_the_coordinate_is_standard_normal_under_gaussian_data(form, linked):
     with pm.Model() as model:
-        effect = FORMS[form](pm.HalfNormal("scale", 1))
+        scale = pm.HalfNormal("scale", 1)
+        effect = FORMS[form](scale)
         y = np.linspace(-1, 2, 6).reshape(effect.shape)
-        pm.Normal("y", effect, 0.5, observed=y)
+        pm.Normal("y", (1 + scale) * effect + scale * y**2 if linked else effect, 0.5, observed=y)
     target = Target(model, model.free_RVs, model.free_RVs)
     (each,) = target.recentrings
     y = y.T if form == "columns" else y.reshape(each.effect.shape)
@@ -38,15 +43,28 @@ def test_the_coordinate_is_standard_normal_under_gaussian_data(form):
     def at(log_scale, coordinate):
         given = {scale: log_scale, u: coordinate, each.precision: precision, each.pull: pull}
         jacobian = target.terms[-1].total
-        return evaluate([*gradient(log_density, [u]), jacobian, *each.parts], given)
+        return evaluate([*gradient(log_density, [u]), jacobian, *each.parts, *each.link], given)
 
     for log_scale in (-3.0, 1.0):
         point = np.random.default_rng(1).normal(size=u.shape)
-        slope, log_jacobian, *parts = at(log_scale, point)
+        slope, log_jacobian, *parts, weight, shift, gain = at(log_scale, point)
+        data = on_effect(precision, pull, weight, shift, gain)
         np.testing.assert_allclose(slope, -point, atol=1e-9)
-        np.testing.assert_allclose(each.standardised(parts, precision, pull), point, atol=1e-9)
+        np.testing.assert_allclose(each.standardised(parts, *data), point, atol=1e-9)
         columns = [at(log_scale, point + e.reshape(u.shape))[2] - parts[0] for e in np.eye(6)]
         assert log_jacobian == pytest.approx(np.linalg.slogdet(np.reshape(columns, (6, 6)))[1])
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_map_allows_for_fixed_effects_that_are_declared_later(grouped):
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, pm.HalfNormal("scale", 1), shape=4)
+        fixed = pm.Normal("a") + np.arange(8.0).reshape(4, 2) @ pm.Normal("b", shape=2)
+        pm.Normal("y", fixed + (x[[0, 0, 1, 3]] if grouped else x), 1, observed=np.ones(4))
+    target = Target(model, model.free_RVs, model.free_RVs)
+    given = dict(zip(target.coordinates[2:], [3.0, np.array([1.0, -2.0])], strict=True))
+    (shift,) = evaluate([each.shift for each in target.recentrings], given)
+    np.testing.assert_allclose(shift, 3 if grouped else [1, -1, -3, -5])
 
 
 def test_a_prior_without_unknowns_is_left_alone():

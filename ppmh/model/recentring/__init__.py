@@ -7,7 +7,7 @@ Kleppe's dynamically rescaled Hamiltonian Monte Carlo). Warm-up learns `precisio
 Any values of them leave the posterior exact.
 """
 
-from ppmh.model.recentring.base import Recentring
+from ppmh.model.recentring.base import Recentring, on_effect
 from ppmh.model.recentring.find import find_recentrings
 
-__all__ = ["Recentring", "find_recentrings"]
+__all__ = ["Recentring", "find_recentrings", "on_effect"]

@@ -59,7 +59,10 @@ class CentredVectors(_Correlated):
         rows = x.reshape(-1, x.shape[-1])
         base = m.broadcast_to(loc, x.shape).reshape(rows.shape)
         super().__init__(target, unknown, [rows, base, factor], rows)
-        self.plain_slope = data_slope(target, unknown, x).reshape(rows.shape)
+        self.plain_slope = self.arranged(data_slope(target, unknown, x))
+
+    def arranged(self, array: Node) -> Node:
+        return array.reshape(self.effect.shape)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
@@ -84,19 +87,19 @@ class MultipliedVectors(_Correlated):
         operand = views[-1] if views else unknown.coordinate
         self.by_rows = product.inputs[0] is operand
         factor = product.inputs[1].T if self.by_rows else product.inputs[0]
-        effect = self._as_rows(product)
-        parts = [self._as_rows(operand), as_node(np.zeros(effect.shape)), scale * factor]
+        effect = self.arranged(product)
+        parts = [self.arranged(operand), as_node(np.zeros(effect.shape)), scale * factor]
         super().__init__(target, unknown, parts, effect)
-        self.plain_slope = self._as_rows(data_slope(target, unknown, product))
+        self.plain_slope = self.arranged(data_slope(target, unknown, product))
 
-    def _as_rows(self, matrix: Node) -> Node:
-        return matrix if self.by_rows else matrix.T
+    def arranged(self, array: Node) -> Node:
+        return array if self.by_rows else array.T
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
     ) -> tuple[Node, Node]:
         white, log_jacobian = self.white(coordinate, parts, precision, pull)
-        value: Any = self._as_rows(self.scale * white)
+        value: Any = self.arranged(self.scale * white)
         for view in reversed(self.views):
             value = view.op.pullback(view, value, 0)  # a permutation's transpose undoes it
         return value, log_jacobian + np.log(self.scale)

@@ -15,7 +15,7 @@ from ppmh.graph.control import CALL
 from ppmh.graph.indexing import GATHER
 from ppmh.graph.linalg import MATMUL
 from ppmh.graph.reductions import CUMSUM
-from ppmh.graph.views import RESHAPE, TRANSPOSE, View
+from ppmh.graph.views import RESHAPE, TRANSPOSE, View, broadcast_to
 from ppmh.model.recentring.base import Recentring
 from ppmh.model.recentring.correlated import CentredVectors, MultipliedVectors
 from ppmh.model.recentring.independent import Independent, Rotated
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ppmh.model.target import Target, Unknown
 
 _MOST_MATRIX_WORK = 10**9  # products per evaluation; beyond it a map costs more than it saves
+_LONGEST_LINK = 16  # operations followed from a variable, which keeps long sums linear in time
 _ROTATED_SIZES = range(2, 1001)
 _TOO_LARGE_FOR_THE_METRIC = 257  # which undoes fixed correlations of fewer elements by itself
 
@@ -39,7 +40,13 @@ class _Finder:
         for node in toposort(term.elements for term in target.terms):
             for source in node.inputs:
                 self.users[source].append(node)
-        self.waiting = {u.coordinate for u in unknowns if _may_have_funnel(u)}
+        candidates = [*filter(_may_have_funnel, unknowns)]
+        for unknown in candidates:
+            if unknown.value is (x := unknown.coordinate):
+                own = set(toposort([self.priors[unknown.name]], {x, *unknown.dist.nodes()}))
+                self.users[x] = [user for user in self.users[x] if user not in own]
+        self.waiting = {u.coordinate for u in candidates if not self._is_fixed_effect(u)}
+        self.mapped: set[Node] = set()
 
     def _usable(self, *nodes: Node) -> bool:
         return not any(node in self.waiting or node.op is CALL for node in toposort(nodes))
@@ -47,28 +54,78 @@ class _Finder:
     def _only_user(self, node: Node) -> Node | None:
         return self.users[node][0] if len(self.users[node]) == 1 else None
 
+    def _is_fixed_effect(self, unknown: Unknown) -> bool:
+        """Whether no unknown sets the variable's scale. Maps of earlier variables may use it."""
+        node, prior = unknown.coordinate, unknown.dist.location_scale()
+        if prior is None or not all(part.is_constant for part in prior):
+            return False
+        for _ in range(_LONGEST_LINK):
+            if (user := self._only_user(node)) is None:
+                break
+            if user.op in (ew.multiply, MATMUL) and not any(x.is_constant for x in user.inputs):
+                return False
+            node = user
+        return unknown.coordinate.size < _TOO_LARGE_FOR_THE_METRIC
+
     def _affine_effect(self, x: Node) -> tuple[Node, Node, Node | None]:
         """Follow x through its only uses, as long as they shift or scale it element by element.
 
-        Return the shift, the factor, and the next use if the elements are still in place.
+        Return the shift and the gain, and the next use if it takes x just as they leave it.
         """
-        shift, factor, node, in_place = as_node(0.0), as_node(1.0), x, True
-        while (user := self._only_user(node)) is not None:
+        shift, gain, node, exact = as_node(0.0), as_node(1.0), x, True
+        views: list[Node] | None = []  # those since x, as long as they only permute it
+        for _ in range(_LONGEST_LINK):
+            if (user := self._only_user(node)) is None:
+                break
             if isinstance(user.op, View) or user.op is GATHER:
-                in_place = False  # from here only a scalar still matches the elements
+                permutes = views is not None and user.op in (RESHAPE, TRANSPOSE)
+                views, exact = [*(views or ()), user] if permutes else None, False
             elif user.op is ew.add or user.op is ew.multiply:
                 other = user.inputs[user.inputs[0] is node]
-                in_place &= user.shape == x.shape
-                if not (in_place or not other.shape) or not self._usable(other):
+                views = views if user.shape == node.shape else None
+                whole = self._at_source(other, views)
+                exact &= whole is not None and views is not None
+                if user.op is ew.add:
+                    shift += self._scalar_summands(other) if whole is None else whole
+                elif whole is None:
                     break
-                if user.op is ew.multiply:
-                    factor *= other
-                if user.op is ew.add or shift is not as_node(0.0):
-                    shift = user.op(shift, other)
+                else:
+                    gain *= whole
+                    shift = shift if shift is as_node(0.0) else shift * whole
             else:
-                break
+                return shift, gain, user if exact else None
             node = user
-        return shift, factor, user if in_place else None
+        return shift, gain, None
+
+    def _at_source(self, other: Node, views: list[Node] | None) -> Node | None:
+        """Return an operand in the layout from before the views, if a map may use it so."""
+        if (views is None and other.shape) or not self._usable(other):
+            return None
+        for view in reversed(views or []) if other.shape else ():
+            other = as_node(view.op.pullback(view, broadcast_to(other, view.shape), 0))
+        return other
+
+    def _scalar_summands(self, total: Node) -> Node:
+        """Return the intercept in a sum, unless another map may already allow for it."""
+        found, stack = as_node(0.0), [total]
+        if any(node in self.mapped for node in toposort(stack)):
+            return found
+        for _ in range(_LONGEST_LINK):
+            if stack and (node := stack.pop()).op is ew.add:
+                stack += node.inputs
+            elif not node.shape and self._usable(node):
+                found += node
+            if not stack:
+                break
+        return found
+
+    def _linked(self, found: Recentring, source: Node) -> Recentring:
+        """Give a map the shift and gain that follow `source`, the model's node for its effect."""
+        found.shift, found.gain = (
+            found.arranged(broadcast_to(part, source.shape)) if part.shape else part
+            for part in self._affine_effect(source)[:2]
+        )
+        return found
 
     def _multiplied(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
         """Recognise `matrix @ x` for standard x and an unknown matrix."""
@@ -83,7 +140,9 @@ class _Finder:
         work = user.size * user.inputs[0].shape[1] ** 2
         if matrix.is_constant or not self._usable(matrix) or work > _MOST_MATRIX_WORK:
             return None
-        return MultipliedVectors(self.target, unknown, float(scale), views, user)
+        return self._linked(
+            MultipliedVectors(self.target, unknown, float(scale), views, user), user
+        )
 
     def _rotated(self, unknown: Unknown, scale: Node) -> Recentring | None:
         """Recognise `matrix @ x` for spherical normal x, a known matrix and an unknown scale."""
@@ -105,22 +164,24 @@ class _Finder:
         known = scale.is_constant and factor.is_constant
         if (known and x.size < _TOO_LARGE_FOR_THE_METRIC) or not np.isfinite(matrix).all():
             return None
-        return Rotated(self.target, unknown, factor, matrix / (np.abs(matrix).max() or 1.0))
+        found = Rotated(self.target, unknown, matrix / (np.abs(matrix).max() or 1.0))
+        found.gain = factor
+        return found
 
     def _scalar_family(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
         x = unknown.coordinate
-        if unknown.value is x:
-            own = set(toposort([self.priors[unknown.name]], {x, *unknown.dist.nodes()}))
-            self.users[x] = [user for user in self.users[x] if user not in own]
         if (rotated := self._rotated(unknown, scale)) is not None:
             return rotated
         shift, factor, following = self._affine_effect(x)
-        if loc.is_constant and scale.is_constant and factor.is_constant:
-            return self._multiplied(unknown, loc, scale)
+        known = loc.is_constant and scale.is_constant and factor.is_constant
         if following is not None and following.op is CUMSUM:
             parts = [1.0, shift + factor * loc, factor * scale, loc, scale]
-            return Series(self.target, unknown, parts, following)
-        return Independent(self.target, unknown, shift, factor)
+            if known and self._affine_effect(following)[1].is_constant:
+                return None
+            return self._linked(Series(self.target, unknown, parts, following), following)
+        if known:
+            return self._multiplied(unknown, loc, scale)
+        return self._linked(Independent(self.target, unknown), x)
 
     @cached_property
     def _noise_by_input(self) -> dict[Node, set[Node | None]]:
@@ -143,19 +204,22 @@ class _Finder:
             return as_node(1.0)
         return ew.square(1 / scale)
 
-    def map_for(self, unknown: Unknown) -> Recentring | None:
+    def _map_by_family(self, unknown: Unknown) -> Recentring | None:
         dist, x = unknown.dist, unknown.coordinate
-        found = None
-        if x not in self.waiting or not self._usable(*dist.nodes()):
-            pass
-        elif (scalar := dist.location_scale()) is not None:
-            found = self._scalar_family(unknown, *scalar)
-        elif (series := dist.markov_steps()) is not None:
-            found = Series(self.target, unknown, [*series, 0.0, 1.0], x)
-        elif (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
-            found = CentredVectors(self.target, unknown, *vector)
-        if found is not None:
+        if (scalar := dist.location_scale()) is not None:
+            return self._scalar_family(unknown, *scalar)
+        if (series := dist.markov_steps()) is not None:
+            return self._linked(Series(self.target, unknown, [*series, 0.0, 1.0], x), x)
+        if (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
+            return self._linked(CentredVectors(self.target, unknown, *vector), x)
+        return None
+
+    def map_for(self, unknown: Unknown) -> Recentring | None:
+        x = unknown.coordinate
+        ready = x in self.waiting and self._usable(*unknown.dist.nodes())
+        if (found := self._map_by_family(unknown) if ready else None) is not None:
             found.weight = self._data_weight(x)
+            self.mapped.add(x)
         self.waiting.discard(x)
         return found
 

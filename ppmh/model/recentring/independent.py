@@ -1,4 +1,4 @@
-"""Re-centring of independent elements, whose effect is `shift + factor x`."""
+"""Re-centring of independent elements."""
 
 from __future__ import annotations
 
@@ -14,23 +14,21 @@ if TYPE_CHECKING:
     from ppmh.model.target import Target, Unknown
 
 
-def _moments(loc: Any, scale: Any, shift: Any, factor: Any, precision: Any, pull: Any) -> Any:
+def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> Any:
     """Return the mean and standard deviation of x given all else."""
-    reach = scale * factor
-    shrinkage = 1 / (1 + precision * reach**2)
-    mean = loc + (scale * reach) * shrinkage * (pull - precision * (shift + factor * loc))
-    return mean, scale * np.sqrt(shrinkage)
+    shrinkage = 1 / (1 + precision * scale**2)
+    return loc + scale**2 * shrinkage * (pull - precision * loc), scale * np.sqrt(shrinkage)
 
 
 class Independent(Recentring):
-    """A centred model has an unknown prior scale, and a non-centred one an unknown factor."""
+    """A centred model has an unknown prior scale, and a non-centred one an unknown gain."""
 
     by_element = True
 
-    def __init__(self, target: Target, unknown: Unknown, shift: Node, factor: Node) -> None:
+    def __init__(self, target: Target, unknown: Unknown) -> None:
         x, prior = unknown.coordinate, unknown.dist.location_scale()
         assert prior is not None
-        super().__init__(target, unknown, [x, *prior, shift, factor], shift + factor * x)
+        super().__init__(target, unknown, [x, *prior], x)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
@@ -46,7 +44,7 @@ class Independent(Recentring):
         # Taken from the coordinate's slope, this allows for the maps of the levels below.
         own = [t.elements.sum() for t in self.target.terms if t.name == self.unknown.name]
         (prior_slope,) = gradient(sum(own, as_node(0.0)), [self.unknown.coordinate])
-        return (coordinate_slope - prior_slope) / (self.spread * self.parts[-1])
+        return (coordinate_slope - prior_slope) / self.spread
 
 
 class Rotated(Independent):
@@ -56,13 +54,13 @@ class Rotated(Independent):
     prior looks the same.
     """
 
-    def __init__(self, target: Target, unknown: Unknown, factor: Node, matrix: Array) -> None:
+    def __init__(self, target: Target, unknown: Unknown, matrix: Array) -> None:
         x, prior = unknown.coordinate, unknown.dist.location_scale()
         assert prior is not None
         self.axes = as_node(np.linalg.eigh(matrix.T @ matrix)[1])
         loc = m.broadcast_to(prior[0], x.shape) @ self.axes
-        parts = [x @ self.axes, loc, prior[1], as_node(0.0), factor]
-        Recentring.__init__(self, target, unknown, parts, factor * parts[0])
+        effect = x @ self.axes
+        Recentring.__init__(self, target, unknown, [effect, loc, prior[1]], effect)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
