@@ -37,12 +37,6 @@ _NAMES: dict[str, dict[str, str]] = {
         "Wishart WishartBartlett": "Use pm.LKJCholeskyCov.",
         "MatrixNormal KroneckerNormal": "Use pm.MvNormal with pm.math.kron.",
         "CAR ICAR": "Use pm.MvNormal(tau=...), or a pm.Potential on neighbours' differences.",
-        "HurdlePoisson HurdleNegativeBinomial": (
-            "Use pm.Mixture of pm.DiracDelta.dist(0) and pm.Truncated.dist(..., lower=1)."
-        ),
-        "HurdleGamma HurdleLogNormal": (
-            "Observe which values are zero with pm.Bernoulli, and the rest with their own family."
-        ),
         "StickBreakingWeights": "Use pm.Beta variables and pm.math.cumprod.",
         "MvStudentTRandomWalk": "Use pm.RandomWalk with pm.MvStudentT.dist.",
         "AsymmetricLaplace DiscreteWeibull ExGaussian Interpolated Kumaraswamy Moyal PolyaGamma "

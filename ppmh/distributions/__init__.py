@@ -17,6 +17,12 @@ from ppmh.distributions.counts import (
 )
 from ppmh.distributions.custom import CustomDist, DensityDist
 from ppmh.distributions.functions import draw, icdf, logccdf, logcdf, logp
+from ppmh.distributions.hurdles import (
+    HurdleGamma,
+    HurdleLogNormal,
+    HurdleNegativeBinomial,
+    HurdlePoisson,
+)
 from ppmh.distributions.limited import Censored, Truncated, TruncatedNormal
 from ppmh.distributions.mixtures import (
     Mixture,
@@ -83,6 +89,10 @@ __all__ = [
     "HalfFlat",
     "HalfNormal",
     "HalfStudentT",
+    "HurdleGamma",
+    "HurdleLogNormal",
+    "HurdleNegativeBinomial",
+    "HurdlePoisson",
     "HyperGeometric",
     "InverseGamma",
     "LKJCholeskyCov",

@@ -19,18 +19,20 @@ from ppmh.distributions.supports import (
     INTEGERS,
     NONNEGATIVE,
     POSITIVE,
+    REAL,
     UNIT,
     Integers,
     Range,
+    WithAtoms,
 )
 from ppmh.distributions.tails import log_betainc, log_gammainc, log_gammaincc
-from ppmh.graph import INT, Node, Shape, as_node, inputs_of
+from ppmh.graph import FLOAT, INT, Node, Shape, as_node, inputs_of
 
 
 class Discrete(Distribution):
     """A family of whole numbers."""
 
-    dtype = INT
+    dtype: np.dtype = INT
 
 
 def _whole(x: Any) -> Node:
@@ -352,3 +354,17 @@ class DiracDelta(Discrete):
 
     def typical(self) -> Node:
         return m.cast(self.c, INT)
+
+
+class RealDelta(DiracDelta):
+    """Always `c`, as a part of a continuous family."""
+
+    parameters = {"c": REAL}
+    dtype, has_atoms = FLOAT, True
+
+    @property
+    def support(self) -> Any:
+        return WithAtoms(self.c, self.c)
+
+    def typical(self) -> Node:
+        return m.cast(self.c, FLOAT)

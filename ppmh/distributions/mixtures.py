@@ -12,7 +12,17 @@ from ppmh.distributions.base import Distribution
 from ppmh.distributions.counts import Binomial, DiracDelta, NegativeBinomial, Poisson
 from ppmh.distributions.formulas import category_draw, columns, log_chance, log_total
 from ppmh.distributions.normal import Normal
-from ppmh.distributions.supports import SIMPLEX, UNIT, VECTORS, Integers, Range, Support, WithAtoms
+from ppmh.distributions.supports import (
+    INTEGERS,
+    SIMPLEX,
+    UNIT,
+    VECTORS,
+    Arrays,
+    Integers,
+    Range,
+    Support,
+    WithAtoms,
+)
 from ppmh.graph import FLOAT, Node, Noise, Shape, as_node
 
 _LONGEST_UNROLLED = 8  # more components share one loop, which compiles faster
@@ -84,6 +94,8 @@ class Mixture(Distribution):
             return supports[0]  # one fixed set, which no parameter moves
         supports = [part.support for part in self.parts()]
         if self.event_shape:
+            if self.dtype != FLOAT:  # each may have a total of its own
+                return supports[0] if _share_a_total(supports) else Arrays(INTEGERS)
             return supports[0] if len(set(map(type, supports))) == 1 else VECTORS
         lower = _outermost([support.lower for support in supports], m.minimum)
         upper = _outermost([support.upper for support in supports], m.maximum)
@@ -135,6 +147,11 @@ class Mixture(Distribution):
         return best
 
 
+def _share_a_total(supports: list[Any]) -> bool:
+    totals = {getattr(support, "total", None) for support in supports}
+    return len(totals) == 1
+
+
 def _outermost(bounds: list[Any], outer: Callable[[Any, Any], Node]) -> Any:
     return None if any(bound is None for bound in bounds) else functools.reduce(outer, bounds)
 
@@ -157,7 +174,7 @@ class NormalMixture(Mixture):
         super().configure(w, Normal.dist(mu, sigma, tau))
 
 
-class _ZeroInflated(Mixture):
+class ZeroInflated(Mixture):
     """A count with probability `psi`, and otherwise zero."""
 
     parameters = {"psi": UNIT}
@@ -183,21 +200,21 @@ class _ZeroInflated(Mixture):
         return rng.random(size) < self.psi
 
 
-class ZeroInflatedPoisson(_ZeroInflated):
+class ZeroInflatedPoisson(ZeroInflated):
     """A Poisson with probability `psi`, and otherwise zero."""
 
     def configure(self, psi: Any, mu: Any) -> None:
         self.inflate(psi, Poisson.dist(mu))
 
 
-class ZeroInflatedBinomial(_ZeroInflated):
+class ZeroInflatedBinomial(ZeroInflated):
     """A Binomial with probability `psi`, and otherwise zero."""
 
     def configure(self, psi: Any, n: Any, p: Any) -> None:  # type: ignore[override]
         self.inflate(psi, Binomial.dist(n, p))
 
 
-class ZeroInflatedNegativeBinomial(_ZeroInflated):
+class ZeroInflatedNegativeBinomial(ZeroInflated):
     """A NegativeBinomial with probability `psi`, and otherwise zero."""
 
     def configure(  # type: ignore[override]

@@ -8,11 +8,12 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
+from ppmh.distributions.counts import DiracDelta, RealDelta
 from ppmh.distributions.formulas import columns
 from ppmh.distributions.multivariate import MvNormal
 from ppmh.distributions.normal import Normal
 from ppmh.distributions.sized import Sized
-from ppmh.distributions.supports import REAL, VECTORS, Arrays, Support
+from ppmh.distributions.supports import REAL, VECTORS, Arrays, Support, WithAtoms
 from ppmh.graph import FLOAT, Node, Shape, as_node
 from ppmh.graph.views import as_shape
 
@@ -31,9 +32,20 @@ def _over_time(dist: Distribution) -> Distribution:
     return dist.rearrange(lambda x, own: np.expand_dims(x, -1 - own) if x.ndim > own else x)
 
 
-def _check_continuous(family: str, *parts: Distribution) -> None:
-    if any(part.dtype != FLOAT for part in parts):
+def _continuous(family: str, part: Distribution) -> Distribution:
+    check_component(family, part, Distribution)
+    if type(part) is DiracDelta:  # a forecast starts from the last value of a series
+        return RealDelta.dist(
+            part.c, shape=None if part.declared_shape is None else part.written_shape
+        )
+    if part.dtype != FLOAT:
         raise ValueError(f"{family} needs continuous distributions. Use pm.math.cumsum for counts.")
+    return part
+
+
+def _series_support(series: Sized) -> Support:
+    has_atoms = any(part.has_atoms for part in series.components())
+    return Arrays(WithAtoms() if has_atoms else REAL, len(series.lengths))
 
 
 def _first_order(
@@ -61,9 +73,7 @@ class RandomWalk(Sized):
 
     def configure(self, init_dist: Any, innovation_dist: Any, steps: Any = None) -> None:
         family = type(self).__name__
-        for part in (init_dist, innovation_dist):
-            check_component(family, part, Distribution)
-        _check_continuous(family, init_dist, innovation_dist)
+        init_dist, innovation_dist = (_continuous(family, x) for x in (init_dist, innovation_dist))
         if init_dist.event_shape != innovation_dist.event_shape:
             raise ValueError(
                 f"{family} starts with shape {init_dist.event_shape}, but its steps have shape "
@@ -78,7 +88,7 @@ class RandomWalk(Sized):
 
     @property
     def support(self) -> Support:
-        return Arrays(REAL, len(self.lengths))
+        return _series_support(self)
 
     def density(self, x: Node) -> Node:
         time = -len(self.lengths)
@@ -136,7 +146,6 @@ class AR(Sized):
     """x[t] = Σ `rho[i]` x[t - 1 - i] + normal noise. With `constant`, `rho[0]` is an intercept."""
 
     parameters = {"rho": VECTORS}
-    support = VECTORS
     inner_axes = 1
     rho: Node
     init_dist: Distribution
@@ -161,8 +170,7 @@ class AR(Sized):
                 f"AR got rho of shape {rho.shape} with constant={constant} and order {ar_order}. "
                 "Its last axis needs one element per lag, after the constant if there is one."
             )
-        self.init_dist = _start("AR", init_dist, Normal.dist(0.0, 100.0))
-        _check_continuous("AR", self.init_dist)
+        self.init_dist = _continuous("AR", _start("AR", init_dist, Normal.dist(0.0, 100.0)))
         if self.init_dist.shape[-1:] not in ((), (1,), (self.order,)):
             raise ValueError(
                 f"AR of order {self.order} got init_dist of shape {self.init_dist.shape}. "
@@ -173,6 +181,10 @@ class AR(Sized):
         noise = Normal.dist(0.0, sigma, tau)
         self.innovation_dist = _over_time(noise) if self.inner_axes else noise
         self.set_lengths((None if steps is None else as_shape(steps)[0] + self.order,), "steps")
+
+    @property
+    def support(self) -> Support:
+        return _series_support(self)
 
     def check_lengths(self) -> None:
         if self.lengths[0] < self.order:

@@ -105,9 +105,9 @@ class WithAtoms(Range):
 
     def transform(self) -> transforms.Transform:
         raise ValueError(
-            "A censored continuous variable must be observed, without gaps, since a sampler never "
-            "lands on its limits. Declare the uncensored variable and use pm.math.clip, or leave "
-            "out the rows with gaps."
+            "A censored continuous variable, a hurdle or a series from a fixed start must be "
+            "observed, without gaps, since a sampler never lands on single points. Build the "
+            "unknown with pm.math.clip, switch or cumsum, or leave out the rows with gaps."
         )
 
 

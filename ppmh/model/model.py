@@ -332,5 +332,8 @@ def modelcontext(model: Model | None = None) -> Model:
     if model is None:
         raise TypeError("No model is open. Call this inside `with model:`, or pass `model=`.")
     if not isinstance(model, Model):
-        raise TypeError(f"`model` is {model!r:.60}. Give a ppmh.Model.")
+        raise TypeError(
+            f"`model` is {model!r:.60}. Give a ppmh.Model. Of a PyMC model, ppmh draws only the "
+            "posterior: use PyMC's own functions for the rest."
+        )
     return model

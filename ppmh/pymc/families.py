@@ -11,6 +11,7 @@ import numpy as np
 from ppmh import distributions as d
 from ppmh import math as m
 from ppmh.distributions import Distribution
+from ppmh.distributions.hurdles import Hurdle
 from ppmh.graph import Node, Shape
 from ppmh.pymc.expressions import Expressions, Untranslatable, is_random, positional
 from ppmh.pymc.operations import without_padding
@@ -178,6 +179,10 @@ class Families:
             dists = [dists[0].with_shape(batch + dists[0].event_shape)]
         return d.Mixture.dist(weights, dists)
 
+    def hurdle(self, op: Any, w: Any, _: Any, positive: Any) -> Distribution:
+        psi, part = self.node(w, 1)[..., 1], self(positive)
+        return Hurdle.dist(psi, part.whole if isinstance(part, d.Truncated) else part)
+
     def mv_normal(self, op: Any, mu: Any, cov: Any) -> Distribution:
         return d.MvNormal.dist(self.node(mu, 1), **self.matrix(cov, "cov"))
 
@@ -225,6 +230,7 @@ _OTHERS: dict[str, Callable[..., Distribution]] = {
     "CategoricalRV": Families.categorical,
     "MixtureRV": Families.mixture,
     "MarginalMixtureRV": Families.mixture,
+    "_HurdleRV": Families.hurdle,
     "MvNormalRV": Families.mv_normal,
     "MvStudentTRV": Families.mv_student,
     "DirichletRV": lambda self, op, a: d.Dirichlet.dist(self.node(a, 1)),

@@ -174,3 +174,24 @@ def test_a_custom_dist_follows_powers_of_a_positive_family(curve, oracle):
     dist, x = d.CustomDist.dist(dist=lambda size: curve(d.Gamma.dist(2.5, 1))), [-1, 0.4, 2.0]
     assert_allclose(d.logp(dist, x).eval(), oracle.logpdf(x))
     assert_allclose(d.logcdf(dist, x).eval(), oracle.logcdf(x))
+
+
+@pytest.mark.parametrize(
+    ("dist", "positive"),
+    [
+        (d.HurdleGamma.dist(0.7, 1, 2), stats.expon(0, 0.5)),  # which has a density at zero too
+        (d.HurdleLogNormal.dist(0.7, 0, 2), stats.lognorm(2)),
+    ],
+)
+def test_a_continuous_hurdle_has_an_atom_at_zero(dist, positive):
+    x = np.array([-1, 0, 0.4, 3])
+    assert_allclose(np.exp(d.logp(dist, x).eval()), np.where(x == 0, 0.3, 0.7 * positive.pdf(x)))
+    assert_allclose(np.exp(d.logcdf(dist, x).eval()), 0.3 * (x >= 0) + 0.7 * positive.cdf(x))
+    drawn = d.draw(dist, 4000, random_seed=1)
+    assert stats.binomtest(int((drawn == 0).sum()), 4000, 0.3).pvalue > LEVEL
+    assert stats.kstest(drawn[drawn > 0], positive.cdf).pvalue > LEVEL
+
+
+def test_mixed_multinomials_keep_their_own_totals():
+    dist = d.Mixture.dist([0.3, 0.7], [d.Multinomial.dist(n, [0.5, 0.5]) for n in (1, 2)])
+    assert_allclose(np.exp(d.logp(dist, [[1, 0], [1, 1], [2, 1]]).eval()), [0.15, 0.35, 0])

@@ -83,6 +83,8 @@ def test_vector_families_and_transforms():
         pm.Uniform("sorted", -s, 2, shape=2, transform=transforms.ordered, initval=[0.5, 1])
         pm.Normal("bounded", 0, s, transform=transforms.Interval(1, 2), initval=1.5)
         pm.HalfNormal("plain", s, default_transform=None)
+        pm.HurdleGamma("hurdle", w[0], 2, s, observed=[0.0, 1.5])
+        pm.HurdlePoisson("count hurdle", w, s, observed=[0, 1, 4])
         pm.Normal("gaps", w, s, observed=[1, np.nan, 2])
     assert slower_routes(model) == set()
 
@@ -91,7 +93,6 @@ def test_other_families_are_translated_from_their_formulas():
     with pm.Model() as model:
         s = pm.HalfNormal("s")
         pm.Kumaraswamy("kumaraswamy", 1 + s, 2)
-        pm.HurdleGamma("hurdle", 0.3, 2, s, observed=[0.0, 1.5])
         pm.Moyal("sorted", 0, s, shape=3, transform=transforms.ordered, initval=[1, 2, 3])
         pm.DiscreteWeibull("discrete", 0.9, s)
         pm.CustomDist("by density", s, logp=lambda x, s: -s * x**2, shape=2)

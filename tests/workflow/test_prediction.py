@@ -237,3 +237,29 @@ def test_a_transposed_trace_is_read_by_its_dimensions():
         pm.Normal("y", pm.Normal("a", dims=("r", "c")), 1e-9, observed=means)
         drawn = pm.sample_posterior_predictive(trace).posterior_predictive["y"]
     np.testing.assert_allclose(drawn[0, 0], means)
+
+
+def test_a_forecast_starts_from_the_last_value():
+    with pm.Model():
+        last = pm.DiracDelta.dist(pm.Normal("past", shape=3)[-1])
+        pm.AR("ar", [0.5], 1, init_dist=last, steps=2)
+        pm.GaussianRandomWalk("walk", 1, 1, init_dist=last, steps=2)
+        trace = [{"past": [0, 0, 2.5]}] * 2000
+        drawn = pm.sample_posterior_predictive(trace, var_names=["ar", "walk"], random_seed=1)
+        with pytest.raises(ValueError, match="fixed start must be observed"):
+            pm.sample()
+    for name, means in [("ar", [1.25, 0.625]), ("walk", [3.5, 4.5])]:
+        series = drawn.posterior_predictive[name].values
+        assert (series[..., 0] == 2.5).all()
+        assert_mean(series[..., 1:], means)
+
+
+def test_a_hurdle_is_fitted_and_predicted():
+    with pm.Model():
+        psi, rate = pm.Beta("psi", 1, 1), pm.Gamma("rate", 2, 1)
+        pm.HurdleGamma("y", psi, 2, rate, observed=[0, 1.0, 2.0] * 20)
+        result = pm.sample(random_seed=1)
+        y = pm.sample_posterior_predictive(result, random_seed=1).posterior_predictive["y"]
+    assert_mean(result.posterior["psi"], 41 / 62)
+    assert_mean(result.posterior["rate"], 82 / 61)
+    assert_mean(y[..., 0] > 0, 41 / 62)
