@@ -1,6 +1,8 @@
 """Maps from unconstrained coordinates to a variable's own values."""
 
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from ppmh import advice
 from ppmh import math as m
-from ppmh.graph import FLOAT, Node, as_node, toposort
+from ppmh.graph import FLOAT, Node, Shape, as_node, toposort
 from ppmh.graph.elementwise import compact
 
 SUM_TOLERANCE = 1e-6  # leaves room for single precision
@@ -77,7 +79,7 @@ class Interval(Transform):
     def __post_init__(self) -> None:
         self.lower, self.upper = plain_bound(self.lower), plain_bound(self.upper)
 
-    def _ends(self) -> tuple[Node, Node]:
+    def ends(self) -> tuple[Node, Node]:
         lower = -np.inf if self.lower is None else self.lower
         return as_node(lower), as_node(np.inf if self.upper is None else self.upper)
 
@@ -87,18 +89,18 @@ class Interval(Transform):
         return m.where(is_bounded(self.lower), with_lower, m.where(has_upper, upper_only, neither))
 
     def forward(self, value: Node) -> Node:
-        lower, upper = self._ends()
+        lower, upper = self.ends()
         above, below = m.log(value - lower), m.log(upper - value)
         return self._by_kind(above - below, above, -below, value)
 
     def backward(self, free: Node) -> Node:
-        lower, upper = self._ends()
+        lower, upper = self.ends()
         gap = m.exp(self._by_kind(0.0, free, -free, 0.0))
         between = lower + (upper - lower) * m.sigmoid(free)
         return self._by_kind(between, lower + gap, upper - gap, free)
 
     def log_jacobian(self, free: Node) -> Node:
-        lower, upper = self._ends()
+        lower, upper = self.ends()
         return self._by_kind(m.log(upper - lower) + free - 2 * m.softplus(free), free, -free, 0.0)
 
     def restriction(self, value: Node) -> Node:
@@ -106,7 +108,7 @@ class Interval(Transform):
         return above if self.upper is None else above & (value <= self.upper)
 
     def inside(self, value: Node) -> Node:
-        lower, upper = self._ends()
+        lower, upper = self.ends()
         low, high = (m.where(m.isfinite(x), abs(x) * _EPSILON + _TINY, 0.0) for x in (lower, upper))
         return m.clip(value, lower + low, upper - high)
 
@@ -114,8 +116,8 @@ class Interval(Transform):
         if not isinstance(further, Ordered) or further.positive:
             return further
         # Coordinates have their values' order only if all elements have the same bounds.
-        is_shared = all(compact(end).shape[-1:] in [(), (1,)] for end in self._ends())
-        return Chain([self, further]) if is_shared else further
+        is_shared = all(compact(end).shape[-1:] in [(), (1,)] for end in self.ends())
+        return Chain([self, further]) if is_shared else OrderedInterval(self, further)
 
 
 @dataclass(eq=False)
@@ -143,6 +145,51 @@ class Ordered(Transform):
     def restriction(self, value: Node) -> Node:
         in_order = m.diff(self.rising(value)) >= 0
         return in_order & m.all(value >= 0, -1, keepdims=True) if self.positive else in_order
+
+
+@dataclass(eq=False)
+class OrderedInterval(Transform):
+    """Values in order, each with bounds of its own: it lies above the one before it too."""
+
+    bounds: Interval
+    order: Ordered
+
+    def _intervals(self, shape: Shape) -> Callable[[int, list[Node]], Interval]:
+        """Return a function that gives an element's range, from the lesser values."""
+        lower, upper = (self.order.rising(m.broadcast_to(x, shape)) for x in self.bounds.ends())
+        from_last = (upper[..., i] for i in reversed(range(shape[-1])))
+        ceilings = [*itertools.accumulate(from_last, m.minimum)][::-1]  # leaves room for the rest
+
+        def interval(i: int, lesser: list[Node]) -> Interval:
+            floor = m.maximum(lower[..., i], lesser[i - 1]) if i else lower[..., 0]
+            return Interval(floor, ceilings[i])
+
+        return interval
+
+    def forward(self, value: Node) -> Node:
+        interval = self._intervals(value.shape)
+        values = list(m.moveaxis(self.order.rising(value), -1, 0))
+        return m.stack([interval(i, values).forward(x) for i, x in enumerate(values)], -1)
+
+    def _values_and_jacobians(self, free: Node) -> tuple[Node, Node]:
+        interval, values, terms = self._intervals(free.shape), list[Node](), []
+        for i, x in enumerate(m.moveaxis(free, -1, 0)):
+            own = interval(i, values)
+            values.append(own.backward(x))
+            terms.append(own.log_jacobian(x))
+        return self.order.rising(m.stack(values, -1)), m.stack(terms, -1)
+
+    def backward(self, free: Node) -> Node:
+        return self._values_and_jacobians(free)[0]
+
+    def log_jacobian(self, free: Node) -> Node:
+        return self._values_and_jacobians(free)[1]
+
+    def restriction(self, value: Node) -> Node:
+        return m.all(self.order.restriction(value), -1)
+
+    def inside(self, value: Node) -> Node:
+        return self.bounds.inside(value)
 
 
 class Circular(Transform):
@@ -238,6 +285,8 @@ class SimplexTransform(Transform):
 
 def _with_fixed_sum(own: Transform, further: Transform, is_vector: bool) -> Transform:
     """A map that loses the sum would never land on the support, so only an order can be added."""
+    if isinstance(further, Chain) and [*map(type, further.transforms)] == [type(own), Ordered]:
+        further = further.transforms[1]
     if type(further) is type(own):
         return further
     if isinstance(further, Ordered) and is_vector and (own is simplex or not further.positive):

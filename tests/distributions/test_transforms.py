@@ -20,6 +20,10 @@ TRANSFORMS = {
     "ordered interval": (t.Chain([t.Interval(2, 6), t.ordered]), (3,)),
     "positive, descending": (t.Ordered(True, ascending=False), (2, 3)),
     "ordered zero sum": (t.ZeroSumTransform().narrowed(t.ordered), (2, 3)),
+    "ordered, bounds by element": (
+        t.Interval([-INF, 1, -INF, -2], [INF, 9, 3, INF]).narrowed(t.ordered),
+        (2, 4),
+    ),
     "circular": (t.circular, (3,)),
     "simplex": (t.simplex, (3,)),
     "zero sum": (t.ZeroSumTransform((-2, -1)), (2, 3)),

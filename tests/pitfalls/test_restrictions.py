@@ -16,13 +16,19 @@ CASES = {
         lambda: pm.Uniform("x", 0, [10, 1], transform=t.ordered),
         np.array([1, 2]) / 3,
     ),
+    "descending, with bounds that already order them": (
+        lambda: pm.Uniform("x", [30, 10, 0], [31, 15, 2], transform=t.Ordered(ascending=False)),
+        np.array([30.5, 12.5, 1]),
+    ),
     "angles": (
         lambda: pm.VonMises("x", 0, 1e-9, shape=2, transform=t.ordered),
         np.array([-1, 1]) * np.pi / 3,
     ),
     "probabilities": (lambda: pm.Dirichlet("x", np.ones(3), transform=t.ordered), SHARES),
     "descending probabilities": (
-        lambda: pm.Dirichlet("x", np.ones(3), transform=t.Ordered(ascending=False)),
+        lambda: pm.Dirichlet(
+            "x", [1, 1, 1], transform=t.Chain([t.simplex, t.Ordered(False, False)])
+        ),
         SHARES[::-1],
     ),
     "a sum of zero": (
