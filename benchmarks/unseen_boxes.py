@@ -1,4 +1,4 @@
-"""Effective draws per 1,000 calls on black boxes that the default was not tuned on.
+"""Effective draws per 1,000 calls on black boxes outside the race.
 
     python unseen_boxes.py                       # ppmh on every box
     python unseen_boxes.py wedge --samplers pints emcee_de
@@ -67,6 +67,22 @@ def wave():
     return logp, np.ones(4), draw
 
 
+def rosenbrock():
+    """A hybrid Rosenbrock, in which the third coordinate is about the first to the fourth power."""
+    parents = [0, 1, 0]
+
+    def logp(x):
+        return -((x[0] - 1) ** 2) / 20 - 5 * np.sum((x[1:] - x[parents] ** 2) ** 2)
+
+    def draw(rng, n):
+        x = rng.normal([1, 0, 0, 0], np.sqrt([10, 0.1, 0.1, 0.1]), (n, 4))
+        for child, parent in enumerate(parents, 1):
+            x[:, child] += x[:, parent] ** 2
+        return x
+
+    return logp, np.full(4, 0.5), draw
+
+
 def hierarchy():
     """A gamma precision, and nine normals that it governs."""
 
@@ -104,7 +120,9 @@ def rate():
     return logp, np.ones(1), lambda rng, n: 1e-3 / rng.gamma(2, size=(n, 1))
 
 
-BOXES = {box.__name__: box for box in (skewed, wedge, shares, wave, hierarchy, heavy, rate)}
+BOXES = {
+    box.__name__: box for box in (skewed, wedge, shares, wave, rosenbrock, hierarchy, heavy, rate)
+}
 
 
 def measure(name, sampler, seed):

@@ -14,11 +14,14 @@ from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
 from ppmh.proposals.fitting.approximation import Approximation
 from ppmh.proposals.fitting.choice import Description, covering, describe, kept, still_holds
 from ppmh.proposals.fitting.landmarks import Landmark, latest_landmarks
-from ppmh.proposals.history import History
+from ppmh.proposals.history import FEW, History
 
-TURN, AFRESH = 2, 3
+TURN, AFRESH, CREEP = 2, 3, 4  # a creep is a short turn, which follows the fit's local shape
 _KINDS = (WALK, TURN, AFRESH)
-_RESCUE = 0.8  # the most of the other moves that the walk takes over
+_RESCUE = 0.8  # the most of the other moves that local ones take over
+_CREEPS = 0.65  # their share of those, on a curved shape
+_PUSH = 1.1
+_SETTLING = 0.2  # the length of the window that lets pushed chains return, beside that of the last
 _GOOD_ENOUGH = 0.22  # where fewer independent draws are refused, a better fit has little to add
 _WIDEST = math.log(math.pi / 2)
 
@@ -33,39 +36,62 @@ class Fitted(AdaptiveWalk):
     description: Description | None
     landmarks: list[Landmark]  # the newest first
     fresh_rates: list[float]  # of each window so far
+    settling: int  # iterations that the chains need, if the latest window pushed them
 
     def setup(self, block: Block) -> None:
         super().setup(block)
         self.approximation = Approximation(block)
         self.walk_share = block.setting(1.0)
         self.fresh_share = block.setting(0.0)  # of the other moves
+        self.creep_share = block.setting(0.0)  # of the local moves that take over
+        self.pushing = block.setting(False)
         self.too_light = block.setting(np.inf)  # a log of target over fit at which leaps fail
         self.log_angle = block.setting(math.log(min(1.0, self.best_scale)), per_chain=True)
 
-    def _walk_share(self, point: Point, log_q: Node) -> Node:
-        """Where the fit has too little mass its moves are refused, so the walk takes over."""
+    def _rescued(self, point: Point, log_q: Node) -> Node:
+        """Return the share that local moves take over, where the fit is too light for leaps."""
         excess = m.sigmoid(2 * (self.log_density(point) - log_q - self.too_light))
-        return self.walk_share + (1 - self.walk_share) * _RESCUE * m.where(excess < 1, excess, 1.0)
+        return (1 - self.walk_share) * _RESCUE * m.where(excess < 1, excess, 1.0)
+
+    def _chance(self, kind: Node, rescued: Node) -> Node:
+        """Return the chance of a walk, of a creep, or of any leap."""
+        creep, local = self.creep_share * rescued, self.walk_share + rescued
+        return m.where(kind == WALK, local - creep, m.where(kind == CREEP, creep, 1 - local))
 
     def leap(self, point: Point, walked: Node, walking: Node, noise: Noise) -> Leap:
         fit = self.approximation
         log_q_current, part, white = fit.weigh(self.block.position(point), noise)
-        walk_share = self._walk_share(point, log_q_current)
-        afresh = noise.random() < self.fresh_share
-        kind = m.where(walking | (noise.random() < walk_share), WALK, m.where(afresh, AFRESH, TURN))
-        angle = m.minimum(m.exp(point[self.log_angle]) * noise.uniform(0.3, 1.3), math.pi / 2)
-        new = m.where(kind == WALK, walked, fit.move(part, white, angle, afresh, noise))
+        rescued = self._rescued(point, log_q_current)
+        freshness, choice, length = noise.random(), noise.random(), noise.random()
+        kind = m.where(freshness < self.fresh_share, AFRESH, TURN)
+        kind = m.where(choice < self.walk_share + rescued, WALK, kind)
+        kind = m.where(walking, WALK, m.where(choice < self.creep_share * rescued, CREEP, kind))
+        angle = m.minimum(m.exp(point[self.log_angle]) * (0.3 + length), math.pi / 2)
+        angle = m.where(kind == CREEP, m.exp(-3 * length), angle)
+        new = m.where(kind == WALK, walked, fit.move(part, white, angle, kind == AFRESH, noise))
         (log_q_new,) = fit.weigh(new)
-        notes = {"kind": kind, "chosen": ~walking, "walk_share": walk_share, "log_q": log_q_new}
+        notes = {"kind": kind, "chosen": ~walking, "rescued": rescued, "log_q": log_q_new}
         return new, m.where(kind == WALK, 0.0, log_q_current - log_q_new), notes
+
+    def _lift(self, point: Point) -> Node:
+        """Return the log of a bounded factor on the target, which pushes chains into its tails.
+
+        Otherwise they go only where the fit has mass, and it has mass only where they went.
+        """
+        fit = self.approximation
+        squares = m.square((self.block.position(point) - fit.centre) / fit.scale)
+        return _PUSH * m.log1p(m.minimum(m.max(squares), 100.0))
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         """The chance of choosing this kind of move differs between its two ends."""
         candidate = super().propose(point, noise, turn)
         notes = candidate.notes
-        forward, reverse = notes["walk_share"], self._walk_share(candidate.point, notes["log_q"])
-        ratio = m.where(notes["kind"] == WALK, reverse / forward, (1 - reverse) / (1 - forward))
-        candidate.log_hastings += m.where(notes["chosen"], m.log(ratio), 0.0)
+        forward = self._chance(notes["kind"], notes["rescued"])
+        reverse = self._chance(notes["kind"], self._rescued(candidate.point, notes["log_q"]))
+        candidate.log_hastings += m.where(notes["chosen"], m.log(reverse / forward), 0.0)
+        if self.block.size <= FEW:
+            push = self._lift(candidate.point) - self._lift(point)
+            candidate.log_hastings += m.where(self.pushing, push, 0.0)
         return candidate
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
@@ -77,11 +103,14 @@ class Fitted(AdaptiveWalk):
         return super().watch(point) | {"log_angle": point[self.log_angle]}
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
-        run = copy.copy(
-            self
-        )  # a compiled proposal serves many runs, and none may see another's fit
-        run.description, run.fresh_rates, run.landmarks = None, [], []
-        return super(Fitted, run).warm_up(tuner)
+        run = copy.copy(self)  # a compiled proposal serves many runs, each with its own fit
+        run.description, run.fresh_rates, run.landmarks, run.settling = None, [], [], 0
+        try:
+            yield from super(Fitted, run).warm_up(tuner)
+        finally:  # a push changes the target, so it must never outlast warm-up
+            tuner[self.pushing] = False
+        if run.settling and tuner.remaining is None:
+            yield run.settling
 
     def _fresh_acceptance(self, tuner: Tuner, history: History) -> float:
         """Return the rate for independent draws, as a share of what noise allows."""
@@ -117,6 +146,10 @@ class Fitted(AdaptiveWalk):
             tuner[self.too_light] = max(high, middle + 1.0) + 0.7
         tuner[self.log_angle] = settled(history, "log_angle")
         self._share_out(tuner, history, missed, last)
+        tuner[self.creep_share] = _CREEPS * found.may_miss_tails
+        self.settling = int(_SETTLING * history.length) if tuner[self.pushing] else 0
+        ending = history.next_length() == tuner.remaining
+        tuner[self.pushing] = found.may_miss_tails and history.size <= FEW and not ending
 
     def _share_out(self, tuner: Tuner, history: History, missed: float, last: bool) -> None:
         """Give each kind of move a least share, larger while warm-up is still trying them."""

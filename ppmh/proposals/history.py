@@ -7,8 +7,10 @@ import numpy as np
 from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, Window
 
+_OUTERMOST = 15  # points at each end of each axis
 _KEPT = 0.6  # the newest share of warm-up that fits use
 _MOST_NUMBERS = 1_000_000  # in one record, beyond which it is thinned
+FEW = 12  # dimensions, up to which warm-up can afford to trace curved tails
 MANY = 64  # dimensions, beyond which warm-up cannot afford to learn much of how they interact
 
 
@@ -58,6 +60,23 @@ class History:
         positions = self.recent[name]
         every = math.ceil(self.leaders.sum() * positions.shape[1] / most)
         return positions[self.leaders, ::-every][:, ::-1]
+
+    def frontier(self, of_candidates: bool = False) -> tuple[Array, Array]:
+        """Return the outermost recent points of fair density, and their log-densities.
+
+        Thinning drops most of them, yet they alone show how a tail goes on.
+        """
+        if self.size > FEW:
+            return np.empty((0, self.size)), np.empty(0)
+        recent = {name: values[self.leaders] for name, values in self.recent.items()}
+        points = recent["candidate" if of_candidates else "position"].reshape(-1, self.size)
+        heights = recent["candidate_log_density" if of_candidates else "log_density"]
+        heights, first = np.unique(heights, return_index=True)
+        fair = np.isfinite(heights) & (heights > np.median(recent["log_density"]) - 3 * self.margin)
+        points, heights = points[first[fair]], heights[fair]
+        order = np.argsort(points, axis=0)
+        rows = np.unique([order[:_OUTERMOST], order[-_OUTERMOST:]])
+        return points[rows], heights[rows]
 
     def effective_sizes(self, whitening: Array) -> Array:
         """Return how many independent draws the leaders have made, along each whitened axis."""

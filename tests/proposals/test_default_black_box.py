@@ -58,6 +58,39 @@ def test_awkward_targets_take_few_calls_per_effective_draw(name):
     assert len(calls) < 8 * min(az.ess(draws[..., i]) for i in range(len(start)))
 
 
+def rosenbrock(x):
+    """A hybrid Rosenbrock, in which x[2] is about the fourth power of x[0]."""
+    ridge = (x[..., 1:] - x[..., [0, 1, 0]] ** 2) / 0.3
+    return np.concatenate([(x[..., :1] - 1) / 0.7, ridge], axis=-1)
+
+
+def spline(x):
+    first = x[..., 0]
+    return np.stack([first, (x[..., 1] - np.exp(first.clip(max=50))) / 0.1], axis=-1)
+
+
+def arc(x):
+    """No coordinate is a function of the other."""
+    radius, angle = np.hypot(x[..., 0], x[..., 1]), np.arctan2(x[..., 0], x[..., 1])
+    return np.stack([angle / 0.7, (radius**2 - 9) / 0.6], axis=-1)
+
+
+@pytest.mark.parametrize("chains", [1, 4])
+@pytest.mark.parametrize(("standardise", "size"), [(rosenbrock, 4), (spline, 2), (arc, 2)])
+def test_thin_curved_tails_get_their_share(standardise, size, chains):
+    draws, _ = sample(
+        lambda x: normal(standardise(x)), np.ones(size), 16_000 // chains, chains=chains
+    )
+    assert_quantiles(standardise(draws), stats.norm.ppf, (0.01, 0.1, 0.5, 0.9, 0.99))
+    assert_moments(standardise(draws), 0, 1)
+
+
+@pytest.mark.parametrize("options", [{"tune": 400}, {"tune": 400, "temperatures": 2}])
+def test_the_push_into_the_tails_ends_with_warm_up(options):
+    draws, _ = sample(lambda x: normal(arc(x)), np.ones(2), 3000, **options)
+    assert_moments(arc(draws), 0, 1)
+
+
 def test_an_ill_conditioned_normal_is_learned_from_its_log_density():
     rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(20, 20)))[0]
     whitening = rotation * np.logspace(-2, 2, 20)

@@ -9,7 +9,7 @@ from ppmh import math as m
 from ppmh.graph import INT, Node, Noise, loop
 from ppmh.graph.noise import small_sine
 from ppmh.proposals.base import Block, Tuner
-from ppmh.proposals.fitting.choice import MOST_PARTS, Description
+from ppmh.proposals.fitting.choice import Description, most_parts
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import log_student, most_freedom
 from ppmh.proposals.history import History
@@ -22,19 +22,20 @@ class Approximation:
 
     def __init__(self, block: Block) -> None:
         self.size = size = block.size
+        self.room = most_parts(size)
         self.count = block.setting(0)
         self.centre, self.scale = block.setting(np.zeros(size)), block.setting(np.ones(size))
         self.reach = block.setting(np.zeros(size))
-        plain = Straightening.identity(size)
+        plain = Straightening.identity(size).padded()
         self.map = Straightening(*(block.setting(getattr(plain, x.name)) for x in fields(plain)))
         self.unturn = block.setting(np.eye(size))
-        self.centres = block.setting(np.zeros((MOST_PARTS, size)))
-        self.factors = block.setting(np.zeros((MOST_PARTS, size, size)))
-        self.whitenings = block.setting(np.zeros((MOST_PARTS, size, size)))
-        self.freedoms = block.setting(np.full(MOST_PARTS, 2.0))
-        self.log_constants = block.setting(np.zeros(MOST_PARTS))  # weights included
-        self.cumulative = block.setting(np.ones(MOST_PARTS))
-        self.straightened = block.setting(np.zeros(MOST_PARTS, bool))
+        self.centres = block.setting(np.zeros((self.room, size)))
+        self.factors = block.setting(np.zeros((self.room, size, size)))
+        self.whitenings = block.setting(np.zeros((self.room, size, size)))
+        self.freedoms = block.setting(np.full(self.room, 2.0))
+        self.log_constants = block.setting(np.zeros(self.room))  # weights included
+        self.cumulative = block.setting(np.ones(self.room))
+        self.straightened = block.setting(np.zeros(self.room, bool))
 
     def weigh(self, position: Node, noise: Noise | None = None) -> list[Node]:
         """Return the log-density, then a component drawn by its share and the place in it."""
@@ -90,7 +91,7 @@ class Approximation:
 
     def install(self, tuner: Tuner, found: Description, history: History) -> None:
         parts = found.parts
-        padded = parts + parts[-1:] * (MOST_PARTS - len(parts))
+        padded = parts + parts[-1:] * (self.room - len(parts))
         # The inverses come first: if one fails, the earlier fit must be left whole.
         whitenings, unturn = [part.whitening for part in padded], np.linalg.inv(found.map.turn)
         tuner[self.whitenings], tuner[self.unturn] = np.array(whitenings), unturn
@@ -98,13 +99,15 @@ class Approximation:
         tuner[self.scale] = found.scale
         places = found.standardised(history.recent["position"])
         furthest = np.abs(np.vstack([places, *(part.centre for part in found.guards)])).max(axis=0)
-        tuner[self.reach] = _REACH * np.maximum(furthest, 2.0)
-        for field in fields(found.map):
-            tuner[getattr(self.map, field.name)] = getattr(found.map, field.name)
+        # An exact fit knows its tails, and bends of bends make them very long.
+        trusted = found.is_exact and found.map.bent.any()
+        tuner[self.reach] = _REACH ** (3 if trusted else 1) * np.maximum(furthest, 2.0)
+        for name, value in vars(found.map.padded()).items():
+            tuner[getattr(self.map, name)] = value
         tuner[self.centres] = np.array([part.centre for part in padded])
         tuner[self.factors] = np.array([part.factor for part in padded])
         tuner[self.freedoms] = np.array([part.freedom for part in padded], float)
         tuner[self.straightened] = np.array([part.straightened for part in padded])
         tuner[self.log_constants] = np.array([x.log_constant + math.log(x.weight) for x in padded])
         cumulative = np.cumsum([part.weight for part in padded])
-        tuner[self.cumulative] = np.where(np.arange(MOST_PARTS) < len(parts) - 1, cumulative, 1.0)
+        tuner[self.cumulative] = np.where(np.arange(self.room) < len(parts) - 1, cumulative, 1.0)

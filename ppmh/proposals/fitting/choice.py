@@ -8,15 +8,21 @@ import numpy as np
 from ppmh.graph import Array
 from ppmh.proposals.fitting import straightening, students
 from ppmh.proposals.fitting.landmarks import Landmark
+from ppmh.proposals.fitting.outposts import MOST_OUTPOSTS, outposts
 from ppmh.proposals.fitting.regression import Survey, coefficients
 from ppmh.proposals.fitting.straightening import Straightening
 from ppmh.proposals.fitting.students import Fit, Student
-from ppmh.proposals.history import History
+from ppmh.proposals.history import FEW, History
 
 _MOST_LANDMARKS = 3
-MOST_PARTS = students.MOST_FITTED + _MOST_LANDMARKS + 3
+_MOST_SEARCHED = 10_000  # draws, for places that the fit misses
 _DEFENCE = 0.04  # the weight of a wide component that no map distorts
 _PATCH = 0.12  # that of a component where the others fall short
+
+
+def most_parts(size: int) -> int:
+    """Return the most components that a description can have."""
+    return students.MOST_FITTED + _MOST_LANDMARKS + 3 + (MOST_OUTPOSTS if size <= FEW else 0)
 
 
 @dataclass
@@ -35,6 +41,11 @@ class Description:
     def is_final(self) -> bool:
         """An exact fit needs no more draws, unless it has links, which hold only near them."""
         return self.is_exact and not self.map.depth
+
+    @property
+    def may_miss_tails(self) -> bool:
+        """Whether it follows a curved shape, which may go on unlike it beyond the draws."""
+        return not self.is_exact and bool(self.map.bent.any() or len(self.fitted) > 1)
 
     @property
     def parts(self) -> list[Student]:
@@ -97,7 +108,8 @@ def describe(
 
     survey = Survey(history, centre, scale)
     if enough:
-        maps = straightening.candidates(draws, -centre / scale, effective)
+        frontier = (history.frontier()[0] - centre) / scale
+        maps = straightening.candidates(draws, -centre / scale, effective, frontier)
         singles = [_single(*each, draws) for each in maps]
         labels = _labels(earlier, positions) if earlier and len(earlier.fitted) > 1 else None
         best = _best_option(singles, draws, effective, labels, len(chains))
@@ -137,7 +149,17 @@ def describe(
     found = kept(found, history, walk)
     if enough and not (history.noisy or found.is_exact):
         found.main += _patch(best.straight, found.log_excess(history, rows), effective)
+        found.main += _outposts(found, history) if size <= FEW else []
     return found
+
+
+def _outposts(found: Description, history: History) -> list[Student]:
+    heights = history.draws(_MOST_SEARCHED, "log_density").ravel()
+    excess = found.log_excess(history, _MOST_SEARCHED)
+    usual, new = np.median(excess), np.diff(heights, prepend=np.nan) != 0
+    draws = found.standardised(history.draws(_MOST_SEARCHED))[new]
+    straight, log_jacobians = found.map.forward(draws)
+    return outposts(straight, heights[new] - log_jacobians - usual, excess[new] - usual)
 
 
 def still_holds(found: Description, history: History) -> bool:

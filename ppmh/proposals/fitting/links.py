@@ -9,13 +9,28 @@ import numpy as np
 from ppmh.graph import Array
 
 # Beyond this many sds, bends go straight on and funnels stop widening.
-_FURTHEST_BEND, _FURTHEST_FUNNEL = 12.0, 6.0
+_FURTHEST_BEND, _FURTHEST_FUNNEL = 50.0, 6.0
 
 
-def features(values: Any, xp: Any = np) -> tuple[Any, Any]:
-    """Return what bends are linear in, and what the logs of widths are."""
-    near = xp.clip(values, -_FURTHEST_BEND, _FURTHEST_BEND)
-    return near * (2 * values - near) - 1, xp.clip(values, -_FURTHEST_FUNNEL, _FURTHEST_FUNNEL)
+def curves(values: Any, knots: Any, xp: Any = np) -> Any:
+    """Return what bends are linear in: each square, then each square of the excess over a knot.
+
+    `knots` has a row for each curve, the first of zeros.
+    """
+    offsets = values[..., None, :] - knots
+    lowest = np.where(np.arange(knots.shape[0]) == 0, -_FURTHEST_BEND, 0.0)[:, None]
+    near = xp.clip(offsets, lowest, _FURTHEST_BEND)
+    return (near * (2 * offsets - near) - 1).reshape((*values.shape[:-1], knots.size))
+
+
+def levels(values: Any, xp: Any = np) -> Any:
+    """Return what the logs of widths are linear in."""
+    return xp.clip(values, -_FURTHEST_FUNNEL, _FURTHEST_FUNNEL)
+
+
+def least_gain(size: int, effective: float) -> float:
+    """Return the rise in mean log-likelihood that a parameter must bring, to beat chance."""
+    return (2 + 2 * math.log(size)) / effective + 0.002
 
 
 def link_sets(values: Array, effective: float) -> Iterator[tuple[Array, Array]]:
@@ -24,8 +39,8 @@ def link_sets(values: Array, effective: float) -> Iterator[tuple[Array, Array]]:
     A funnel looks like a bend the other way round, so each kind gets a turn at choosing first.
     """
     size = values.shape[1]
-    squares, near = features(values)
-    least = (2 + 2 * math.log(size)) / effective + 0.002
+    squares, near = curves(values, np.zeros((1, size))), levels(values)
+    least = least_gain(size, effective)
     for funnels_first in (False, True):
         reaches = np.eye(size, dtype=bool)  # [i, j]: whether a path of links leads from i to j
         if funnels_first and not _funnels(values, near, 4 * least, reaches).any():

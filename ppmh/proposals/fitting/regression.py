@@ -48,7 +48,10 @@ class Survey:
             for name in ("candidate_log_density", "candidate", "log_density")
         )
         usable = np.isfinite(heights) & (np.diff(heights, axis=1, prepend=np.nan) != 0)
-        self.points, self.heights = (points[usable] - centre) / scale, heights[usable]
+        outer, outer_heights = history.frontier(of_candidates=True)
+        new = ~np.isin(outer_heights, heights[usable])
+        self.points = (np.vstack([points[usable], outer[new]]) - centre) / scale
+        self.heights = np.concatenate([heights[usable], outer_heights[new]])
         # Candidates far below the chains say little about the bulk.
         depths = np.maximum(levels.mean() - self.heights, 0) / (history.margin + 2 * levels.std())
         self.weights = 1 / (1 + np.square(depths)) ** 2
@@ -135,7 +138,7 @@ def _entries(map_: Straightening) -> Iterator[Entry]:
     """Yield the links, then the directions of the bends' parents."""
     for name in ("bends", "funnels"):
         yield from ((name, parent, child) for parent, child in np.argwhere(getattr(map_, name)))
-    for parent in np.flatnonzero(map_.bends.any(axis=1)).tolist():
+    for parent in np.flatnonzero(map_.bent.any(axis=1)).tolist():
         yield from (("turn", row, parent) for row in range(len(map_.turn)) if row != parent)
 
 

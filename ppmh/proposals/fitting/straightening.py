@@ -2,8 +2,8 @@
 
 Each coordinate is first warped. The inverse hyperbolic sine (Johnson, 1949) spans the identity,
 the logarithm near a bound and heavy tails; the sine itself suits a range with two ends. After a
-linear turn, each is shifted by the squares of other coordinates and scaled by their exponentials.
-Those links form no cycle, so they can be undone.
+linear turn, each is shifted by parabolas or splines in other coordinates and scaled by their
+exponentials. Those links form no cycle, so they can be undone.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, loop
-from ppmh.proposals.fitting.links import features, link_sets, turn_to_bend
+from ppmh.proposals.fitting.links import curves, levels, link_sets, turn_to_bend
+from ppmh.proposals.fitting.ridges import most_curves, ridges
 
 _UNWARPED = 1e3  # a softness that leaves a coordinate as it is
 _LARGEST_LINKED = 40
@@ -39,22 +40,46 @@ class Straightening:
     spread: Any
     turn: Any
     log_constant: Any  # the part of the log-Jacobian that is the same everywhere
-    bends: Any  # [parent, child]
-    funnels: Any
+    knots: Any  # [curve, parent]
+    bends: Any  # [curve and parent, child]
+    funnels: Any  # [parent, child]
     depth: Any  # the longest path of links; with none there is no turn either
 
     @classmethod
     def identity(cls, size: int) -> "Straightening":
         zeros, eye, soft = np.zeros(size), np.eye(size), np.full(size, _UNWARPED)
-        return cls(zeros, soft, zeros != 0, zeros, 1 / soft, eye, 0.0, 0 * eye, 0 * eye, 0)
+        unlinked = zeros[None], 0 * eye, 0 * eye, 0
+        return cls(zeros, soft, zeros != 0, zeros, 1 / soft, eye, 0.0, *unlinked)
+
+    def padded(self) -> "Straightening":
+        """Return the same map with as many curves as any, so that one program serves them all."""
+        curves, size = self.knots.shape
+        more = most_curves(size) - curves
+        knots = np.vstack([self.knots, np.zeros((more, size))])
+        return replace(
+            self, knots=knots, bends=np.vstack([self.bends, np.zeros((more * size, size))])
+        )
+
+    @property
+    def bent(self) -> Array:
+        """Whether each [parent, child] has a bend."""
+        return self.bends.reshape(-1, *self.funnels.shape).any(axis=0)
+
+    def linked(self, **fields: Array) -> "Straightening":
+        """Return the map with these links."""
+        new = replace(self, **fields)
+        links = new.bent | (new.funnels != 0)
+        depth, children = 0, links.any(axis=0)
+        while children.any():
+            depth, children = depth + 1, links[children].any(axis=0)
+        return replace(new, depth=depth)
 
     def turned(self, further: Array) -> "Straightening":
         constant = self.log_constant + np.linalg.slogdet(further)[1]
         return replace(self, turn=self.turn @ further, log_constant=constant)
 
     def _links(self, turned: Any, xp: Any) -> tuple[Any, Any]:
-        squares, near = features(turned, xp)
-        return squares @ self.bends, near @ self.funnels
+        return curves(turned, self.knots, xp) @ self.bends, levels(turned, xp) @ self.funnels
 
     def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
         """Return the straightened values, and the log of the Jacobian's determinant."""
@@ -85,15 +110,19 @@ class Straightening:
         return self.anchor + self.softness * ratio
 
 
-def candidates(draws: Array, zero: Array, effective: float) -> Iterator[tuple[Straightening, int]]:
+def candidates(
+    draws: Array, zero: Array, effective: float, frontier: Array
+) -> Iterator[tuple[Straightening, int]]:
     """Yield maps that may suit standardised draws, each with its number of parameters.
 
-    `zero` is where the original coordinates are zero.
+    `zero` is where the original coordinates are zero. `frontier` holds the outermost draws.
     """
     size = draws.shape[1]
-    plain = list(_linked(Straightening.identity(size), draws, effective, 0, may_turn=True))
+    plain = list(
+        _linked(Straightening.identity(size), draws, frontier, effective, 0, may_turn=True)
+    )
     yield from plain
-    unlinked = ~((plain[0][0].bends != 0) | (plain[0][0].funnels != 0)).any(axis=0)
+    unlinked = ~(plain[0][0].bent | (plain[0][0].funnels != 0)).any(axis=0)
     anchor, softness, expands = _best_warps(draws, effective)
     skewed, none, signed = softness < _UNWARPED, np.zeros(size, bool), _gaps(draws, zero) > 0
     seen = {none.tobytes() * 2}
@@ -104,7 +133,9 @@ def candidates(draws: Array, zero: Array, effective: float) -> Iterator[tuple[St
         anchors = np.select([logged, fitted], [zero, anchor], 0.0)
         softnesses = np.select([logged, fitted], [_gaps(draws, zero), softness], _UNWARPED)
         warp = _warp(draws, anchors, softnesses, expands & fitted)
-        yield from _linked(warp, draws, effective, 2 * int(fitted.sum()), bool(logged.any()))
+        yield from _linked(
+            warp, draws, frontier, effective, 2 * int(fitted.sum()), bool(logged.any())
+        )
 
 
 def logarithms(draws: Array, zero: Array) -> Straightening | None:
@@ -163,7 +194,7 @@ def _best_warps(draws: Array, effective: float) -> list[Array]:
 
 
 def _linked(
-    warp: Straightening, draws: Array, effective: float, count: int, may_turn: bool
+    warp: Straightening, draws: Array, frontier: Array, effective: float, count: int, may_turn: bool
 ) -> Iterator[tuple[Straightening, int]]:
     """Yield a warp with each promising set of links. It has `count` parameters already."""
     size = draws.shape[1]
@@ -175,11 +206,11 @@ def _linked(
     if may_turn and (turn := turn_to_bend(warped, effective)) is not None:
         starts.append((warp.turned(turn), count + size))
     for start, parameters in starts:
-        for bends, funnels in link_sets(warped @ start.turn, effective):
-            links = (bends != 0) | (funnels != 0)
-            depth, children = 0, links.any(axis=0)
-            while children.any():
-                depth, children = depth + 1, links[children].any(axis=0)
-            if depth or start is warp:
-                used = int(np.count_nonzero(bends) + np.count_nonzero(funnels))
-                yield replace(start, bends=bends, funnels=funnels, depth=depth), parameters + used
+        turned = warped @ start.turn
+        for bends, funnels in link_sets(turned, effective):
+            used = int(np.count_nonzero(bends) + np.count_nonzero(funnels))
+            if used or start is warp:
+                yield start.linked(bends=bends, funnels=funnels), parameters + used
+        extended = np.vstack([turned, warp.forward(frontier)[0] @ start.turn])
+        for knots, bends, used in ridges(extended, effective) if may_turn else ():
+            yield start.linked(knots=knots, bends=bends), parameters + used
