@@ -20,7 +20,8 @@ TURN, AFRESH, CREEP = 2, 3, 4  # a creep is a short turn, which follows the fit'
 _KINDS = (WALK, TURN, AFRESH)
 _RESCUE = 0.8  # the most of the other moves that local ones take over
 _CREEPS = 0.65  # their share of those, on a curved shape
-_PUSH = 1.1
+_CURVED_WALKS = 0.12  # the least share there of walks, which go on where the fit's shape is wrong
+_PUSH = 1.1  # the power of the squared distance by which warm-up favours the tails
 _SETTLING = 0.2  # the length of the window that lets pushed chains return, beside that of the last
 _GOOD_ENOUGH = 0.22  # where fewer independent draws are refused, a better fit has little to add
 _WIDEST = math.log(math.pi / 2)
@@ -145,17 +146,20 @@ class Fitted(AdaptiveWalk):
         if not history.noisy:  # or else an excess is luck, which no move cures
             tuner[self.too_light] = max(high, middle + 1.0) + 0.7
         tuner[self.log_angle] = settled(history, "log_angle")
-        self._share_out(tuner, history, missed, last)
+        self._share_out(tuner, history, missed, found.may_miss_tails, last)
         tuner[self.creep_share] = _CREEPS * found.may_miss_tails
         self.settling = int(_SETTLING * history.length) if tuner[self.pushing] else 0
         ending = history.next_length() == tuner.remaining
         tuner[self.pushing] = found.may_miss_tails and history.size <= FEW and not ending
 
-    def _share_out(self, tuner: Tuner, history: History, missed: float, last: bool) -> None:
+    def _share_out(
+        self, tuner: Tuner, history: History, missed: float, curved: bool, last: bool
+    ) -> None:
         """Give each kind of move a least share, larger while warm-up is still trying them."""
         allowed = np.isin(_KINDS, self.kinds)
         merits = allowed * self._progress(history, tuner[self.factor]) ** 3
         least = [0.02 + 0.1 * missed**2, 0.15 * missed, 0.03] if last else [0.3 * missed, 0.2, 0.15]
+        least[0] = max(least[0], _CURVED_WALKS * curved)
         floors = allowed * np.maximum(least, 0.03)
         merits = merits / merits.sum() if merits.sum() > 0 else allowed / allowed.sum()
         walks, turns, fresh = floors + (1 - floors.sum()) * merits

@@ -54,6 +54,12 @@ class Scout:
 
     def run(self, tuner: Tuner) -> Generator[int, Window, tuple[Array, float]]:
         """Return each chain's scale on each axis, and the sd of the log-density's noise."""
+        try:
+            return (yield from self._sweep(tuner))
+        finally:  # also if warm-up is cut short
+            tuner[self.active] = tuner[self.learning] = False
+
+    def _sweep(self, tuner: Tuner) -> Generator[int, Window, tuple[Array, float]]:
         size = self.block.size
         start = np.hstack([tuner[x].reshape(tuner.chains, -1) for x in self.block.coordinates])
         strides = 0.1 * np.where(start == 0, 1.0, np.abs(start))
@@ -81,7 +87,6 @@ class Scout:
                 break
         if noise:  # it may be less here, or the start may just have been on a bound
             noise, _ = yield from self._listen(tuner, np.maximum(np.abs(strides), np.abs(first)))
-        tuner[self.active] = tuner[self.learning] = False
         return np.abs(strides) / math.sqrt(2 * tolerance), noise
 
 

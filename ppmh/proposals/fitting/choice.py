@@ -158,8 +158,7 @@ def _outposts(found: Description, history: History) -> list[Student]:
     excess = found.log_excess(history, _MOST_SEARCHED)
     usual, new = np.median(excess), np.diff(heights, prepend=np.nan) != 0
     draws = found.standardised(history.draws(_MOST_SEARCHED))[new]
-    straight, log_jacobians = found.map.forward(draws)
-    return outposts(straight, heights[new] - log_jacobians - usual, excess[new] - usual)
+    return outposts(draws, heights[new] - usual, excess[new] - usual)
 
 
 def still_holds(found: Description, history: History) -> bool:

@@ -16,6 +16,7 @@ _TOLERATED = 1.0  # log excess
 def outposts(draws: Array, log_target: Array, log_excess: Array) -> list[Student]:
     """Put a component on the worst served draw, shaped like its neighbours, and repeat.
 
+    No map applies to these components, since it is often what fails there.
     The draws are distinct. The target is scaled so that its usual log excess over the fit is 0.
     """
     count, size = draws.shape
@@ -25,7 +26,7 @@ def outposts(draws: Array, log_target: Array, log_excess: Array) -> list[Student
     whole = from_draws(draws, np.ones(count), count, 4)
     while len(parts) < MOST_OUTPOSTS and log_excess.max() > _TOLERATED:
         worst = log_excess.argmax()
-        part = replace(whole, centre=draws[worst], weight=_WEIGHT)
+        part = replace(whole, centre=draws[worst], weight=_WEIGHT, straightened=False)
         for _ in range(2):  # the second time, nearness is measured along the ridge
             near = np.argpartition(part.distances(draws), neighbours)[:neighbours]
             offsets = (draws[near] - part.centre) / math.sqrt(neighbours)
