@@ -17,12 +17,13 @@ from ppmh.proposals.history import FEW, History
 _MOST_LANDMARKS = 3
 _MOST_SEARCHED = 10_000  # draws, for places that the fit misses
 _DEFENCE = 0.04  # the weight of a wide component that no map distorts
+_HALO = 0.1  # that of a heavy-tailed one around a ridge, which the map leaves little by little
 _PATCH = 0.12  # that of a component where the others fall short
 
 
 def most_parts(size: int) -> int:
     """Return the most components that a description can have."""
-    return students.MOST_FITTED + _MOST_LANDMARKS + 3 + (MOST_OUTPOSTS if size <= FEW else 0)
+    return students.MOST_FITTED + _MOST_LANDMARKS + 4 + (MOST_OUTPOSTS if size <= FEW else 0)
 
 
 @dataclass
@@ -146,6 +147,9 @@ def describe(
         found.main.append(
             replace(part, weight=part.weight * (1 - share), factor=part.factor * doubt)
         )
+    if found.may_miss_tails:
+        chief = max(found.main, key=lambda part: part.weight)
+        found.main.append(replace(chief, weight=_HALO, freedom=2, factor=1.5 * chief.factor))
     found = kept(found, history, walk)
     if enough and not (history.noisy or found.is_exact):
         found.main += _patch(best.straight, found.log_excess(history, rows), effective)

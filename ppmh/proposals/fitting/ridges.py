@@ -13,12 +13,13 @@ from ppmh.graph import Array
 from ppmh.proposals.fitting.links import curves, least_gain
 from ppmh.proposals.history import FEW
 
-_KNOTS = 5
+# As shares of a coordinate's range. The last pieces are short, since they go on into the tails.
+_KNOTS = np.linspace(0.07, 0.93, 7)
 
 
 def most_curves(size: int) -> int:
     """Return how many curves in each coordinate a shift may use."""
-    return 1 + _KNOTS if 1 < size <= FEW else 1
+    return 1 + len(_KNOTS) if 1 < size <= FEW else 1
 
 
 def ridges(values: Array, effective: float) -> Iterator[tuple[Array, Array, int]]:
@@ -27,13 +28,13 @@ def ridges(values: Array, effective: float) -> Iterator[tuple[Array, Array, int]
     if most_curves(size) == 1:
         return
     low, high = np.quantile(values, [0.005, 0.995], axis=0)
-    knots = np.vstack([np.zeros(size), np.linspace(low, high, _KNOTS + 2)[1:-1]])
+    knots = np.vstack([np.zeros(size), low + np.outer(_KNOTS, high - low)])
     gram = np.cov(np.hstack([values, curves(values, knots)]).T)
     gram += 1e-9 * np.eye(len(gram))
     columns = np.arange(len(gram)).reshape(-1, size).T  # by coordinate: itself, then its curves
     least = least_gain(size, effective)
     for used in (columns[:, :2], columns):
-        order = _best_order(gram, columns[:, [0, 1, 2 + _KNOTS // 2][: used.shape[1]]])
+        order = _best_order(gram, columns[:, [0, 1, 2 + len(_KNOTS) // 2][: used.shape[1]]])
         slopes = np.zeros((used.size, size))
         for place, child in enumerate(order[1:], 1):
             chosen = _predictors(gram, child, used[order[:place]], least)
