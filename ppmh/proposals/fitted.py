@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Array, Node, Noise
+from ppmh.graph import Array, Node, Noise, as_node
 from ppmh.model.point import Point
 from ppmh.proposals.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
 from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
@@ -79,9 +79,12 @@ class Fitted(AdaptiveWalk):
 
         Otherwise they go only where the fit has mass, and it has mass only where they went.
         """
+        if self.block.size > FEW:
+            return as_node(0.0)
         fit = self.approximation
         squares = m.square((self.block.position(point) - fit.centre) / fit.scale)
-        return _PUSH * m.log1p(m.minimum(m.max(squares), 100.0))
+        lift = _PUSH * m.log((1 + m.minimum(m.max(squares), 100.0)) / 3)  # about 0 in the bulk
+        return m.where(self.pushing, lift, 0.0)
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         """The chance of choosing this kind of move differs between its two ends."""
@@ -90,9 +93,7 @@ class Fitted(AdaptiveWalk):
         forward = self._chance(notes["kind"], notes["rescued"])
         reverse = self._chance(notes["kind"], self._rescued(candidate.point, notes["log_q"]))
         candidate.log_hastings += m.where(notes["chosen"], m.log(reverse / forward), 0.0)
-        if self.block.size <= FEW:
-            push = self._lift(candidate.point) - self._lift(point)
-            candidate.log_hastings += m.where(self.pushing, push, 0.0)
+        candidate.log_hastings += self._lift(candidate.point) - self._lift(point)
         return candidate
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
@@ -101,7 +102,10 @@ class Fitted(AdaptiveWalk):
         return {**learned, self.log_angle: m.clip(log_angle, -6.0, _WIDEST)}
 
     def watch(self, point: Point) -> dict[str, Node]:
-        return super().watch(point) | {"log_angle": point[self.log_angle]}
+        return super().watch(point) | {
+            "log_angle": point[self.log_angle],
+            "lift": self._lift(point),
+        }
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         run = copy.copy(self)  # a compiled proposal serves many runs, each with its own fit

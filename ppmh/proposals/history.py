@@ -8,6 +8,7 @@ from ppmh.graph import Array
 from ppmh.proposals.base import Tuner, Window
 
 _OUTERMOST = 15  # points at each end of each axis
+_UNDONE = 0.7  # of a push; the rest leaves the fit's tails on the safe side
 _KEPT = 0.6  # the newest share of warm-up that fits use
 _MOST_NUMBERS = 1_000_000  # in one record, beyond which it is thinned
 FEW = 12  # dimensions, up to which warm-up can afford to trace curved tails
@@ -60,6 +61,18 @@ class History:
         positions = self.recent[name]
         every = math.ceil(self.leaders.sum() * positions.shape[1] / most)
         return positions[self.leaders, ::-every][:, ::-1]
+
+    def unpushed(self, most: int) -> Array:
+        """Return `draws`, resampled within each chain to undo most of any push into the tails."""
+        if not self.recent["lift"].any():
+            return self.draws(most)
+        positions, count = self.recent["position"][self.leaders], self.draws(most).shape[1]
+        totals = np.exp(-_UNDONE * self.recent["lift"][self.leaders]).cumsum(axis=1)
+        marks = (np.arange(count) + 0.5) / count
+        pairs = zip(positions, totals, strict=True)
+        return np.array(
+            [chain[np.searchsorted(total, marks * total[-1])] for chain, total in pairs]
+        )
 
     def frontier(self, of_candidates: bool = False) -> tuple[Array, Array]:
         """Return the outermost recent points of fair density, and their log-densities.

@@ -18,6 +18,7 @@ _MOST_LANDMARKS = 3
 _MOST_SEARCHED = 10_000  # draws, for places that the fit misses
 _DEFENCE = 0.04  # the weight of a wide component that no map distorts
 _HALO = 0.1  # that of a heavy-tailed one around a ridge, which the map leaves little by little
+_CURVED = 0.15  # a gain in mean log-density
 _PATCH = 0.12  # that of a component where the others fall short
 
 
@@ -37,6 +38,7 @@ class Description:
     fitted: list[Student]  # those that came from EM, which the next fit starts from
     guards: list[Student] = field(default_factory=list)
     is_exact: bool = False  # whether its normal matched the log-density at every candidate
+    is_curved: bool = False  # whether bends or further components gain much
 
     @property
     def is_final(self) -> bool:
@@ -46,7 +48,7 @@ class Description:
     @property
     def may_miss_tails(self) -> bool:
         """Whether it follows a curved shape, which may go on unlike it beyond the draws."""
-        return not self.is_exact and bool(self.map.bent.any() or len(self.fitted) > 1)
+        return self.is_curved and not self.is_exact
 
     @property
     def parts(self) -> list[Student]:
@@ -98,7 +100,7 @@ def describe(
     """Fit the history. `walk` factors the random walk's covariance, which needs fewer draws."""
     size = history.size
     rows = int(min(2000 + 100 * min(size, 50), 200 + 3 * effective))
-    chains = history.draws(rows)
+    chains = history.unpushed(rows)
     positions = chains.reshape(-1, size)
     centre = positions.mean(axis=0)
     scale = np.maximum(positions.std(axis=0), 0.1 * np.sqrt(np.square(walk).sum(axis=1)))
@@ -132,6 +134,11 @@ def describe(
         if other.score(effective) > best.score(effective) - allowance:
             best, regression = other, polished
     found = Description(centre, scale, best.map, [], best.fit.parts)
+    if enough:
+        straight = [each for each in singles if not each.map.bent.any()]
+        straight.append(_single(Straightening.identity(size), 0, draws))
+        gain = best.score(effective) - max(each.score(effective) for each in straight)
+        found.is_curved = gain > _CURVED + 3 * size / effective
 
     share = 0.0
     if regression:

@@ -49,6 +49,9 @@ def link_sets(values: Array, effective: float) -> Iterator[tuple[Array, Array]]:
         yield bends, _funnels(values - squares @ bends, near, least, reaches)
         if not bends.any():
             return
+        if not funnels_first:
+            alone = _funnels(values, near, least, np.eye(size, dtype=bool))
+            yield from [(0 * bends, alone)] if alone.any() else []
 
 
 def turn_to_bend(values: Array, effective: float) -> Array | None:
