@@ -2,8 +2,8 @@
 
     python benchmarks/checkpoint_cost.py [seconds per run] [case ...]
 
-Two runs of equal length differ by a few percent from noise alone, so the time spent in the
-checkpoint's own code is given beside the ratio of the two runs.
+Two runs of equal length differ by a few percent from noise alone, so the time that the chains
+wait for the checkpoint is given beside the ratio of the two runs.
 """
 
 import argparse

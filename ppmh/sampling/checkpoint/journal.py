@@ -1,7 +1,8 @@
 """Saves a run as it goes, and brings a new run to where the saved one was.
 
 The proposals' warm-ups are generators, which cannot be stored. They are replayed instead: each
-saved window is shown to them again, with the chains as they were at its end.
+saved window is shown to them again, with the chains as they were at its end. A thread writes
+the file while the chains go on.
 """
 
 import itertools
@@ -9,6 +10,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -43,8 +45,11 @@ class Checkpoint:
         self._window_rows = self._draws = 0  # those that are saved or pending
         self._due, self._failing = 0.0, False
         self._place: tuple[int, ...] | None = None  # where the run was at the last save
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     def close(self) -> None:
+        self._writer.shutdown()
         self.store.close()
 
     def attach(self, run: Run) -> None:
@@ -67,7 +72,9 @@ class Checkpoint:
         self.store.count = 0  # a run that never found its start left nothing to keep
         self._pending = [Entry("run", meta, [each.sums for each in prints.values()])]
         self._pending += [group_entry(*named) for named in self.run.groups().items()]
-        self._commit(Entry("state", {"started": False, "attrs": self.run.attrs()}))
+        self._submit(Entry("state", {"started": False, "attrs": self.run.attrs()}), None)
+        self._await_writer()
+        self._due = 0.0
 
     def _compare(self, header: Entry, prints: Mapping[str, Fingerprint]) -> None:
         stored = header.meta["settings"]
@@ -171,7 +178,7 @@ class Checkpoint:
     def _rest(self) -> None:
         self._witnesses.note()
         if time.monotonic() >= self._due:
-            self.save()
+            self._begin_save()
 
     def _where(self) -> tuple[int, ...]:
         run = self.run
@@ -179,11 +186,16 @@ class Checkpoint:
         return run.warm_up.done, run.warm_up.finished, run.table.filled, made
 
     def save(self) -> None:
-        """Save what is new, if the chains are at rest."""
+        """Save what is new, if the chains are at rest, and wait until it is on the disk."""
+        self._begin_save()
+        self._await_writer()
+
+    def _begin_save(self) -> None:
+        self._await_writer()
         run, chains, calls = self.run, self.run.chains, self._witnesses.calls
         if not chains.at_rest or self._where() == self._place:
             return
-        began, chains.at_rest = time.monotonic(), False
+        chains.at_rest = False
         self._queue_rows()
         meta = {
             "started": True,
@@ -193,18 +205,33 @@ class Checkpoint:
             "rng": chains.rng.bit_generator.state,
             "witnesses": [(number, len(call)) for number, call in calls.items()],
         }
-        if self._commit(
-            Entry("state", meta, [*chains.inputs(), *itertools.chain(*calls.values())])
-        ):
-            self._place = self._where()
-        ended, chains.at_rest = time.monotonic(), True
-        self._due = ended + min(
-            max(SAVE_SECONDS, 50 * (ended - began)), _LONGEST_WAIT * SAVE_SECONDS
-        )
+        arrays = [*chains.inputs(), *itertools.chain(*calls.values())]
+        self._submit(Entry("state", meta, arrays), self._where())
+        chains.at_rest = True
 
-    def _commit(self, state: Entry) -> bool:
+    def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:
+        began, entries = time.monotonic(), self._pending.copy()
+        longest = _LONGEST_WAIT * SAVE_SECONDS
+        sizes = [sum(x.nbytes for x in entry.arrays) for entry in (state, *entries)]
+
+        def write() -> None:
+            try:
+                self.store.save(entries, state)
+                del self._pending[: len(entries)]
+                self._place, self._failing = place, False
+            finally:
+                # Draws cost the same whenever they are written; only the state is written again.
+                repeated = (time.monotonic() - began) * sizes[0] / max(sum(sizes), 1)
+                self._due = began + min(max(SAVE_SECONDS, 50 * repeated), longest)
+
+        self._due = began + longest  # by then the chains wait for a disk that lags behind
+        self._writing = self._writer.submit(write)
+
+    def _await_writer(self) -> None:
+        writing, self._writing = self._writing, None
         try:
-            self.store.save(self._pending, state)
+            if writing:
+                writing.result()
         except sqlite3.DatabaseError as error:
             was_failing, self._failing = self._failing, True
             if not was_failing:
@@ -213,9 +240,6 @@ class Checkpoint:
                     "last save. The run goes on in memory and will try again, so free some space.",
                     CheckpointWarning,
                 )
-            return False
-        self._pending, self._failing = [], False
-        return True
 
 
 def _pieces(table: Table, nodes: Sequence[Node], rows: range) -> Iterator[tuple[int, list[Array]]]:

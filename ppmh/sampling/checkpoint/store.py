@@ -60,7 +60,9 @@ class Store:
         if not (needed := self.path.parent if writing else self.path).exists():
             raise FileNotFoundError(f"The checkpoint needs {needed}, which does not exist.")
         with self._explained():
-            self._db = sqlite3.connect(self.path, 0.25 if writing else 60, isolation_level=None)
+            self._db = sqlite3.connect(
+                self.path, 0.25 if writing else 60, isolation_level=None, check_same_thread=False
+            )
         try:
             with self._explained():
                 self.state = self._open(writing)
