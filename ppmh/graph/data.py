@@ -22,10 +22,25 @@ def as_array(data: Any) -> Array:
     values = np.asarray(_unmasked(data))
     if values.dtype == object and data is not None:
         values = _from_objects(values)
+    if values.dtype.kind in "OU" and values.ndim and (text := _first_text(values)) is not None:
+        name = getattr(data, "name", None)
+        raise TypeError(
+            f"Expected real numbers, but {f'the column {name!r}' if name else 'the data'} holds "
+            f"text, such as {text!r:.40}. Convert it to numbers; for categories, use "
+            "`labels, codes = np.unique(column, return_inverse=True)`."
+        )
     if values.dtype.kind not in _BY_KIND:
         raise TypeError(f"Expected real numbers, but got {data!r:.80}. Convert it to numbers.")
     too_large = values.dtype == np.uint64 and values.max(initial=0) > np.iinfo(INT).max
     return np.array(values, FLOAT if too_large else standard_dtype(values.dtype), order="C")
+
+
+def _first_text(values: Array) -> str | None:
+    """Return an element that is text; one that is no number either, if there is such a one."""
+    texts = (str(value) for value in values.flat if isinstance(value, str))
+    first = next(texts, None)
+    words = (x for x in (first, *texts) if x and x != "nan" and x.strip("-+.e0123456789"))
+    return next(words, first)
 
 
 def _unmasked(data: Any) -> Any:

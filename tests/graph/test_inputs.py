@@ -131,6 +131,7 @@ def add_in_place():
         (lambda: len(k), TypeError, "k is a scalar"),
         (lambda: x & x, TypeError, "brackets"),
         (lambda: x + np.array(["a", "b", "c"]), TypeError, "real numbers.*'a'"),
+        (lambda: x[pd.Series(["7", None, "b"], name="shop")], TypeError, "'shop'.*'b'.*np.unique"),
         (lambda: x * 1j, TypeError, "real numbers"),
         (lambda: x + None, TypeError, "real numbers.*None"),
         (add_in_place, TypeError, "a = a \\+ x"),
