@@ -8,7 +8,8 @@ import ppmh as pm
 smaller = np.full(5, -10.0)
 with pm.Model():
     modes = [pm.MvNormal.dist(centre, np.eye(5)) for centre in (smaller, -smaller)]
-    pm.Mixture("x", w=[0.25, 0.75], comp_dists=modes, initval=smaller)
+    x = pm.Flat("x", shape=5, initval=smaller)
+    pm.Potential("fit", pm.logp(pm.Mixture.dist([0.25, 0.75], modes), x))
     results = {
         "Plain": pm.sample(2000, random_seed=1),
         "Tempered": pm.sample(2000, temperatures=True, random_seed=1),

@@ -1,11 +1,13 @@
 """Chooses proposals for the unknowns that the user leaves to ppmh."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
+from ppmh.model.target import Target
 from ppmh.proposals.base import Block, Proposal
+from ppmh.proposals.component_jumps import ComponentJumps
 from ppmh.proposals.exchange import Exchange
 from ppmh.proposals.fitted import Fitted
 from ppmh.proposals.gibbs import Gibbs, known_range
@@ -36,9 +38,20 @@ class _ThroughBlackBoxes(Hamiltonian):
     recentres = False  # or moving a parent would move these too, and cost a call
 
 
-def _feeding(model: Model, boxes: Sequence[Node]) -> set[Node]:
-    """Return the variables whose moves change a black box's input, through bounds too."""
-    feeding = set(inputs_of(boxes))
+def _boxes(model: Model) -> list[tuple[Node, Sequence[Node]]]:
+    """Return each black box, with the variables in its inputs."""
+    if any(variable.dist.has_user_code for variable in model.variables.values()):
+        target = Target(model)  # only building a user's density shows what it calls
+        masks = {node: target.mask([x.coordinate]) for node, x in target.unknowns.items()}
+        return [(b, [x for x in masks if masks[x] & target.mask([b])]) for b in target.boxes]
+    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
+    nodes = toposort([*parameters, *model.potentials])
+    return [(node, inputs_of([node])) for node in nodes if node.op is CALL]
+
+
+def _feeding(model: Model, inputs: Iterable[Sequence[Node]]) -> set[Node]:
+    """Return the variables whose moves change these inputs, through bounds too."""
+    feeding = set[Node]().union(*inputs)
     for node, variable in reversed(model.declared.items()):
         if node in feeding:
             feeding.update(part.node for part in variable.parts)
@@ -55,10 +68,9 @@ def _guides_a_path(box: Node) -> bool:
 
 def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[list[Node], Proposal]]:
     """Split variables into groups that move together, each with its proposal."""
-    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
-    boxes = [node for node in toposort([*parameters, *model.potentials]) if node.op is CALL]
-    costly = _feeding(model, boxes)
-    opaque = _feeding(model, [box for box in boxes if not _guides_a_path(box)])
+    boxes = _boxes(model)
+    costly = _feeding(model, (inputs for _, inputs in boxes))
+    opaque = _feeding(model, (inputs for box, inputs in boxes if not _guides_a_path(box)))
     variables = [node for node in variables if node.size]
     continuous = [node for node in variables if node.dtype == FLOAT]
     groups: list[tuple[list[Node], Proposal]] = [
@@ -69,5 +81,6 @@ def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[lis
             _ThroughBlackBoxes(),
         ),
         ([node for node in continuous if node not in costly], Hamiltonian()),
+        *(([x], ComponentJumps()) for x in continuous if needs_jumps(model.variables[x].dist)),
     ]
     return [group for group in groups if group[0]]

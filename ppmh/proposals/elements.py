@@ -1,4 +1,4 @@
-"""Moves on the elements of a discrete variable, judged by the terms that each one touches."""
+"""Moves on the elements of a variable, judged by the terms that each one touches."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +50,17 @@ class Elements:
             total += elements
         return m.reshape(total, self.variable.shape)
 
+    def candidate(
+        self, point: Point, values: Node, colour: Node, log_ratio: Node | None = None
+    ) -> Candidate:
+        """Return the candidate that has these coordinates in the active elements."""
+        variable, active = self.variable, self.active(colour)
+        moved = point.moved({variable: m.where(active, values, point[variable])})
+        if log_ratio is None:
+            log_ratio = self.log_density(moved, colour) - self.log_density(point, colour)
+        notes = {"variable": variable, "log_target_ratio": log_ratio}
+        return ElementCandidate(point, moved, tried=self.one_at_a_time or active, notes=notes)
+
 
 @dataclass
 class ElementCandidate(Candidate):
@@ -83,12 +94,7 @@ class ElementwiseProposal(Proposal):
     ) -> Candidate:
         """Return the candidate that has these values in the active elements."""
         elements = self.elements
-        variable, active = elements.variable, elements.active(colour)
-        values = m.where(active, values, point[variable])
-        if self.block.calls_python:
-            return self.block.candidate(point, [values], noise)
-        moved = point.moved({variable: values})
-        if log_ratio is None:
-            log_ratio = elements.log_density(moved, colour) - elements.log_density(point, colour)
-        notes = {"variable": variable, "log_target_ratio": log_ratio}
-        return ElementCandidate(point, moved, tried=elements.one_at_a_time or active, notes=notes)
+        if not self.block.calls_python:
+            return elements.candidate(point, values, colour, log_ratio)
+        values = m.where(elements.active(colour), values, point[elements.variable])
+        return self.block.candidate(point, [values], noise)

@@ -1,5 +1,6 @@
 """The default proposal on posteriors that break simple samplers. Every answer is exact."""
 
+import re
 import warnings
 
 import arviz as az
@@ -167,7 +168,8 @@ def test_a_regression_in_any_unit_from_the_default_start(unit):
 
 def two_modes(weight):
     with pm.Model() as model:
-        pm.NormalMixture("x", [weight, 1 - weight], [-30, 30], [0.01, 1])
+        modes = pm.NormalMixture.dist([weight, 1 - weight], [-30, 30], [0.01, 1])
+        pm.Potential("modes", pm.logp(modes, pm.Flat("x")))
     return {"model": model, "initvals": [{"x": x} for x in (-30.0, 30.0, 30.0, 30.0)]}
 
 
@@ -175,7 +177,7 @@ def two_modes(weight):
 def test_a_chain_in_another_mode_is_kept_and_reported(weight):
     with warnings.catch_warnings(record=True, action="always") as caught:
         x = fit(**two_modes(weight), compute_convergence_checks=True)["x"].values
-    assert any("disagree" in str(warning.message) for warning in caught)
+    assert any(re.search("disagree.*`temperatures`", str(each.message)) for each in caught)
     assert_moments(x[:1], -30, 0.01**2)
     assert_moments(x[1:], 30, 1)
 

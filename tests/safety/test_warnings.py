@@ -169,12 +169,3 @@ def test_the_suggested_scale_is_useful(size, scale):
         result, messages = sampled(step=walk(better))
     assert 0.2 < result.sample_stats["accepted"].mean() < 0.45
     assert not any("random walk" in message for message in messages)
-
-
-@pytest.mark.parametrize("weights", [[0.5, 0.5], [0.1, 0.9]])
-def test_the_separate_modes_of_a_mixture_prior_are_not_missed_in_silence(weights):
-    with pm.Model():
-        pm.NormalMixture("x", weights, [0, 400], 1)
-        result, messages = sampled()
-    assert 0 < (result.posterior["x"] > 200).mean() < 1
-    assert "use `temperatures`" in messages[0]

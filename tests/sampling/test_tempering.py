@@ -53,7 +53,8 @@ def test_a_declared_mixture_gets_its_weights(declare):
 def test_a_mode_narrower_than_the_one_that_warm_up_saw():
     with pm.Model():
         parts = [pm.MvNormal.dist(SMALLER, np.eye(5)), pm.MvNormal.dist(-SMALLER, np.eye(5) / 4)]
-        pm.Mixture("x", [0.25, 0.75], parts, initval=SMALLER)
+        x = pm.Flat("x", shape=5, initval=SMALLER)
+        pm.Potential("modes", pm.logp(pm.Mixture.dist([0.25, 0.75], parts), x))
         x = pm.sample(4000, temperatures=True, **QUIET).posterior["x"].values
     assert_mean(x[..., 0] > 0, 0.75)
 

@@ -1,0 +1,60 @@
+"""Draws from a continuous mixture prior, which cross the gaps that no path can."""
+
+import math
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import Node, Noise, as_node, placeholder
+from ppmh.model.point import Point
+from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
+from ppmh.proposals.count_noise import CountNoise
+from ppmh.proposals.elements import Elements
+
+
+class ComponentJumps(Proposal):
+    """Each element, or each vector of a batch, takes a draw from its prior given the rest.
+
+    Independent elements move in one pass. Behind a black box one moves, chosen at random.
+    """
+
+    def setup(self, block: Block) -> None:
+        (self.unknown,) = block.unknowns
+        dist = self.unknown.dist
+        self.batch = dist.shape[: len(dist.shape) - len(dist.event_shape)]
+        plain = not (dist.event_shape or self.unknown.variable.has_own_transform)
+        elements = Elements(block) if plain else None
+        self.elements = None if elements is None or elements.one_at_a_time else elements
+        count = self.elements.count if self.elements else math.prod(self.batch)
+        self.passes = 1 if block.calls_python else count
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        block, unknown = self.block, self.unknown
+        prior = unknown.dist.map(lambda node: point[block.target.rewritten(node)])
+        current, drawn = point[unknown.value], prior.sample(CountNoise(noise.key()))
+        log_hastings = prior.logp(current) - prior.logp(drawn)
+        if self.elements:
+            return self._by_colour(self.elements, point, drawn, log_hastings, turn)
+        count = math.prod(self.batch)
+        turn = noise.integers(0, count, ()) if block.calls_python else turn
+        active = as_node(np.arange(count).reshape(self.batch)) == turn
+        whole = m.reshape(active, self.batch + (1,) * len(prior.event_shape))
+        candidate = block.candidate(point, [m.where(whole, drawn, current)], noise)
+        candidate.log_hastings += m.sum(m.where(active, log_hastings, 0.0))
+        return candidate
+
+    def _by_colour(
+        self, elements: Elements, point: Point, drawn: Node, log_hastings: Node, colour: Node
+    ) -> Candidate:
+        unknown, rewritten = self.unknown, self.block.target.rewritten
+        own = placeholder(unknown.name, drawn.shape)
+        free = point.given({own: drawn})[rewritten(unknown.transform.forward(own))]
+        # A draw that rounds onto a bound has no coordinate, and so is not tried.
+        values = m.where(m.isfinite(free), free, point[unknown.coordinate])
+        candidate = elements.candidate(point, values, colour)
+        jacobian = rewritten(unknown.transform.log_jacobian(unknown.coordinate))
+        candidate.log_hastings = log_hastings + point[jacobian] - candidate.point[jacobian]
+        return candidate
+
+    def warm_up(self, tuner: Tuner) -> WarmUp:
+        yield 200
