@@ -134,7 +134,7 @@ def describe(
         if other.score(effective) > best.score(effective) - allowance:
             best, regression = other, polished
     found = Description(centre, scale, best.map, [], best.fit.parts)
-    if enough:
+    if enough and size > 1:
         straight = [each for each in singles if not each.map.bent.any()]
         straight.append(_single(Straightening.identity(size), 0, draws))
         gain = best.score(effective) - max(each.score(effective) for each in straight)
