@@ -160,7 +160,7 @@ def describe(
     found = kept(found, history, walk)
     if enough and not (history.noisy or found.is_exact):
         found.main += _patch(best.straight, found.log_excess(history, rows), effective)
-        found.main += _outposts(found, history) if size <= FEW else []
+        found.main += _outposts(found, history) if 1 < size <= FEW else []
     return found
 
 
