@@ -27,6 +27,7 @@ from ppmh.distributions.supports import (
 )
 from ppmh.distributions.tails import log_betainc, log_gammainc, log_gammaincc
 from ppmh.graph import FLOAT, INT, Node, Shape, as_node, inputs_of
+from ppmh.graph.composite import log_rising
 
 
 class Discrete(Distribution):
@@ -155,9 +156,8 @@ class BetaBinomial(_Summed):
         return Integers(0, self.n)
 
     def density(self, x: Node) -> Node:
-        shared = m.gammaln(self.n + self.alpha + self.beta) + m.betaln(self.alpha, self.beta)
-        kernel = m.gammaln(x + self.alpha) + m.gammaln(self.n - x + self.beta)
-        return kernel + log_choose(self.n, x) - shared
+        kernel = log_rising(self.alpha, x) + log_rising(self.beta, self.n - x)
+        return kernel + log_choose(self.n, x) - log_rising(self.alpha + self.beta, self.n)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return rng.binomial(self.n.astype(INT), rng.beta(self.alpha, self.beta, size))
@@ -244,10 +244,7 @@ class NegativeBinomial(Discrete):
             self.mu = self.alpha * (1 - self.p) / self.p
 
     def density(self, x: Node) -> Node:
-        # log Γ(x + alpha) - log Γ(alpha) - x log(alpha), whose terms cancel for a huge alpha.
-        huge = self.alpha > 1e9
-        exact = m.gammaln(x + self.alpha) - m.gammaln(self.alpha) - x * cheap_log(self.alpha)
-        rising = m.where(huge, (0.5 * x * (x - 1)) * (1 / self.alpha), exact)
+        rising = log_rising(self.alpha, x) - x * cheap_log(self.alpha)
         spread = (x + self.alpha) * m.log1p(self.mu * (1 / self.alpha))
         return log_power(self.mu, x) - spread + rising - m.gammaln(x + 1)
 

@@ -22,6 +22,7 @@ from ppmh.distributions.supports import (
     Support,
 )
 from ppmh.graph import INT, Node, Shape, as_node
+from ppmh.graph.composite import log_rising
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 from ppmh.graph.linalg import solve_triangular
 
@@ -280,9 +281,8 @@ class DirichletMultinomial(_Tally):
         return self.a.shape[-1:]
 
     def density(self, x: Node) -> Node:
-        total = self.a.sum(-1)
-        shared = m.gammaln(total) - m.gammaln(total + self.n) - m.gammaln(self.a).sum(-1)
-        return m.gammaln(x + self.a).sum(-1) + self.log_orderings(x) + shared
+        kernel = log_rising(self.a, x).sum(-1) - log_rising(self.a.sum(-1), self.n)
+        return kernel + self.log_orderings(x)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return rng.multinomial(self.n.astype(INT), _dirichlet_draw(rng, self.a, size), size)

@@ -74,10 +74,19 @@ def logit(p: Any) -> Node:
     return ew.log(p) - ew.log1p(-as_node(p))
 
 
+def log_rising(a: Any, k: Any) -> Node:
+    """Return `gammaln(a + k) - gammaln(a)`, by Stirling's series where the two would cancel."""
+    a, k = ew.cast(a, FLOAT), as_node(k)
+    series = (a - 0.5) * ew.log1p(k / a) + k * (ew.log(a + k) - 1) + (1 / (a + k) - 1 / a) / 12
+    return ew.where(a > 1e4, series, ew.gammaln(a + k) - ew.gammaln(a))
+
+
 @numpy_name("betaln")
 def betaln(a: Any, b: Any) -> Node:
     """Return the logarithm of the beta function."""
-    return ew.gammaln(a) + ew.gammaln(b) - ew.gammaln(ew.add(a, b))
+    in_order = ew.less(a, b)
+    smaller, larger = ew.where(in_order, a, b), ew.where(in_order, b, a)
+    return ew.gammaln(smaller) - log_rising(larger, smaller)
 
 
 def log1mexp(x: Any) -> Node:
