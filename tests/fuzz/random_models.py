@@ -266,11 +266,17 @@ class Example:
             for number, name in enumerate(self.names[: len(self.structure.variables)])
         ]
 
-    def terms(self, values):
-        """Return the summands of the log-density, without rewrites or compiled code."""
+    def terms(self, values, stretch=1.0):
+        """Return the summands of the log-density, without rewrites or compiled code.
+
+        `stretch` multiplies the shape parameters, to show the rounding error of their log-gammas.
+        """
         terms = []
         for number, (variable, x) in enumerate(zip(self.structure.variables, values, strict=True)):
             parameters = self.parameters(number, values, lambda a: pm.math.as_node(a).eval())
+            for name, kind in FAMILIES[variable.family][1].items():
+                if kind == "shape":
+                    parameters[name] = parameters[name] * stretch
             if any(np.isnan(value).any() for value in parameters.values()) and x.size:
                 terms.append(np.nan)  # infinities met, as they need not in another order
             elif x.size:

@@ -1,6 +1,6 @@
 """Sample random models: each must match its NumPy evaluation, or give a clear error.
 
-python tests/fuzz/fuzz.py 10000 [seed]
+python tests/fuzz/run.py 10000 [seed]
 """
 
 import sys
@@ -60,7 +60,8 @@ def compare(example, result):
     if abs(lp - terms.sum()) <= 1e-9 * (1 + abs(terms).sum()) < np.inf:
         return "matched"
     rng = np.random.default_rng(0)
-    reach = np.ptp([terms, *(example.terms(nudged(values, rng)) for _ in range(8))], axis=0).sum()
+    near = [example.terms(nudged(values, rng), 1 + ROUNDING * n / 8) for n in range(8)]
+    reach = np.ptp([terms, *near], axis=0).sum()
     for x in values:  # a count's density is a difference of terms as large as its log-factorial
         reach += 0 if x.dtype == float else ROUNDING * special.gammaln(abs(1.0 * x) + 1).sum()
     assert not abs(lp - terms.sum()) > 4 * reach, f"lp is {lp}, not {terms.sum()}"
