@@ -49,7 +49,9 @@ def keyed_generator(key: int) -> np.random.Generator:
     """Return this thread's NumPy generator, restarted from a key. It lasts until the next call."""
     if not hasattr(_local, "generator"):
         _local.generator = np.random.Generator(np.random.Philox(0))
-        _local.state = _local.generator.bit_generator.state
+        # A state is set in half the time from lists as from arrays.
+        words = {"counter": [0] * 4, "key": [0, 0]}
+        _local.state = _local.generator.bit_generator.state | {"state": words, "buffer": [0] * 4}
     _local.state["state"]["key"][0] = int(key) % 2**64
     _local.generator.bit_generator.state = _local.state
     return _local.generator
