@@ -148,4 +148,5 @@ class Chain:
             self.tuning, self._state = not warm_up.finished, None  # it may have moved the chain
 
     def stop_tuning(self) -> None:
+        self._warm_up.cut_short()
         self.tuning = self.tuner[self.exchange.plan.tuning] = False

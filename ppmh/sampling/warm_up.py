@@ -80,9 +80,8 @@ class WarmUp:
         if self.tune != 0:
             with _adapting():
                 self._ask(full)
-        if chains.remaining == 0 and self._schedule:
-            self._schedule.close()
-            self._wanted = None
+        if chains.remaining == 0:
+            self.cut_short()
         if self._wanted is None:
             window = chains.table(self.keep, chains.remaining or 0)
         else:
@@ -94,6 +93,12 @@ class WarmUp:
         if window.length == 0:
             self._finish()
         chains.at_rest = True
+
+    def cut_short(self) -> None:
+        """Make the proposals give up the moves that only warm-up may use."""
+        if self._schedule:
+            self._schedule.close()
+        self._wanted = None
 
     def _ask(self, full: Table) -> None:
         plan = self.chains.plan

@@ -108,3 +108,15 @@ def test_bad_steps_are_refused_at_once():
 def test_importing_ppmh_leaves_pymc_alone():
     code = "import sys, ppmh; assert 'pymc' not in sys.modules; ppmh.pymc.MetropolisHastings"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ppmh.__path__[0] + "/..")
+
+
+@pytest.mark.parametrize("tune", [12, 1000])
+def test_a_warm_up_of_unknown_length_leaves_an_exact_kernel(monkeypatch, tune):
+    monkeypatch.setattr(  # as in PyMC 5
+        MetropolisHastings, "setup_chain", lambda step, rng, tune, draws: step.set_rng(rng)
+    )
+    with pm.Model():
+        pm.Normal("c", pm.math.sin(2 * pm.Normal("d")), 0.2)
+        step = MetropolisHastings(proposal=ppmh.proposals.Fitted())
+        result = pm.sample(15_000, tune=tune, step=step, cores=1, **QUIET)
+    assert_moments(result.posterior["d"], 0, 1)
