@@ -52,6 +52,15 @@ def test_a_log_density_so_large_that_its_mean_rounds_above_it():
     assert outcomes(Structure((mean, data), False, "black box", 4), inputs) == ["matched"]
 
 
+def test_chains_too_close_together_to_standardise():
+    scale = Variable("Gumbel", (), None, (None, None), None)
+    data = Variable("Normal", (), "constant", (None, (0, "largest")), 4)
+    other = Variable("Normal", (3,), "varied", (None, None), None)
+    inputs = Inputs(59507, (150, 300), "array", None, (None, 1e-09, 1e-300, 3), None)
+    structure = Structure((scale, data, other), False, "black box", 4)
+    assert outcomes(structure, inputs) == ["matched"] * 4
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("size", [19, 60])
 def test_a_single_chain_with_any_short_warm_up(size):

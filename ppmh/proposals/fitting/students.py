@@ -66,6 +66,8 @@ def from_draws(draws: Array, weights: Array, total: float, freedom: int) -> Stud
     centre = weights @ draws / weights.sum()
     centred = draws - centre
     cov = (centred.T * weights) @ centred / total
+    if not np.isfinite(cov).all():  # NumPy would factor it in silence
+        raise np.linalg.LinAlgError("The draws have no finite covariance.")
     ridge = np.diag(1e-9 * np.diag(cov) + 1e-18)
     return Student(centre, np.linalg.cholesky(cov + ridge), freedom, total / len(draws))
 
