@@ -8,8 +8,10 @@ from monte_carlo import STANDARD_ERRORS
 from scipy import special, stats
 
 import ppmh as pm
+from ppmh.model.recentring import on_effect
+from ppmh.proposals.recentre import Recentrer
 from ppmh.sampling.chains import Chains
-from ppmh.sampling.plan import plan_for
+from ppmh.sampling.plan import ADVANCE, plan_for
 from ppmh.sampling.warm_up import warm_up
 
 TUNING_CHAINS, STEPS, MOST_PAIRED_COLUMNS = 8, 6, 8
@@ -24,6 +26,23 @@ def adapted_settings(plan, tune):
     return settings | {plan.tuning: False, plan.recording: True}
 
 
+def start_recentred(run, settings):
+    """A start assumes maps that have learned nothing. Then adopt the fitted ones, in place."""
+    maps = run.plan.target.recentrings
+    for each in maps:
+        run[each.precision] = run[each.pull] = 0.0
+    run.start(None)
+    if not maps:
+        return
+    probes = {k: v for each in run.plan.proposals for k, v in getattr(each, "_probes", {}).items()}
+    for each, values in zip(maps, Recentrer(run, probes)._measure(maps), strict=True):
+        _, _, weight, shift, gain, *parts = values
+        fit = run[each.precision], run[each.pull] = settings[each.precision], settings[each.pull]
+        coordinate = each.standardised(parts, *on_effect(*fit, weight, shift, gain))
+        run[each.unknown.coordinate] = np.asarray(coordinate)
+    run.refresh()
+
+
 def moved(plan, settings, starts):
     """Return where the chains are after a few steps from these values of the unknowns."""
     count = len(next(iter(starts.values())))
@@ -34,8 +53,13 @@ def moved(plan, settings, starts):
             )
         for unknown, node in plan.start.given.items():
             run[node], run[plan.start.is_given[unknown]] = starts[unknown.name], True
-        run.start(None)
+        start_recentred(run, settings)
         records = {node: run.empty(node, STEPS) for node in plan.outputs.values()}
+        sweeps, run[plan.sweeps] = run[plan.sweeps], 0
+        run.machine.run(ADVANCE, range(1), [records.get(node) for node in plan.records])
+        for name, values in starts.items():
+            np.testing.assert_allclose(records[plan.outputs[name]][:, 0], values, 1e-6, 1e-6)
+        run[plan.sweeps] = sweeps
         run.advance(range(STEPS), records)
     return {name: records[plan.outputs[name]][:, -1] for name in starts}
 
