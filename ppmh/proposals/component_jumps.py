@@ -10,6 +10,7 @@ from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
 from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.elements import Elements
+from ppmh.proposals.prior_jumps import prior_at
 
 
 class ComponentJumps(Proposal):
@@ -29,23 +30,25 @@ class ComponentJumps(Proposal):
         self.passes = 1 if block.calls_python else count
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        block, unknown = self.block, self.unknown
-        prior = unknown.dist.map(lambda node: point[block.target.rewritten(node)])
-        current, drawn = point[unknown.value], prior.sample(CountNoise(noise.key()))
-        log_hastings = prior.logp(current) - prior.logp(drawn)
+        block, prior = self.block, prior_at(self.block, point)
+        current, drawn = point[self.unknown.value], prior.sample(CountNoise(noise.key()))
+
+        def log_hastings(candidate: Candidate) -> Node:
+            return prior_at(block, candidate.point).logp(current) - prior.logp(drawn)
+
         if self.elements:
-            return self._by_colour(self.elements, point, drawn, log_hastings, turn)
+            candidate = self._by_colour(self.elements, point, drawn, turn)
+            candidate.log_hastings += log_hastings(candidate)
+            return candidate
         count = math.prod(self.batch)
         turn = noise.integers(0, count, ()) if block.calls_python else turn
         active = as_node(np.arange(count).reshape(self.batch)) == turn
         whole = m.reshape(active, self.batch + (1,) * len(prior.event_shape))
         candidate = block.candidate(point, [m.where(whole, drawn, current)], noise)
-        candidate.log_hastings += m.sum(m.where(active, log_hastings, 0.0))
+        candidate.log_hastings += m.sum(m.where(active, log_hastings(candidate), 0.0))
         return candidate
 
-    def _by_colour(
-        self, elements: Elements, point: Point, drawn: Node, log_hastings: Node, colour: Node
-    ) -> Candidate:
+    def _by_colour(self, elements: Elements, point: Point, drawn: Node, colour: Node) -> Candidate:
         unknown, rewritten = self.unknown, self.block.target.rewritten
         own = placeholder(unknown.name, drawn.shape)
         free = point.given({own: drawn})[rewritten(unknown.transform.forward(own))]
@@ -53,7 +56,7 @@ class ComponentJumps(Proposal):
         values = m.where(m.isfinite(free), free, point[unknown.coordinate])
         candidate = elements.candidate(point, values, colour)
         jacobian = rewritten(unknown.transform.log_jacobian(unknown.coordinate))
-        candidate.log_hastings = log_hastings + point[jacobian] - candidate.point[jacobian]
+        candidate.log_hastings = point[jacobian] - candidate.point[jacobian]
         return candidate
 
     def warm_up(self, tuner: Tuner) -> WarmUp:

@@ -6,7 +6,7 @@ from ppmh import math as m
 from ppmh.distributions import Categorical, Distribution, Mixture
 from ppmh.graph import Node, Noise
 from ppmh.model.point import Point
-from ppmh.proposals.base import Candidate
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.conditional import draws_in_python
 from ppmh.proposals.count_noise import CountNoise
 from ppmh.proposals.integer_walk import IntegerWalk
@@ -28,17 +28,26 @@ def needs_jumps(dist: Distribution) -> bool:
         return False
 
 
+def prior_at(block: Block, point: Point) -> Distribution:
+    """Return the prior of the block's one variable, given the others.
+
+    It can differ at the two ends of a jump, since a re-centred parent may move with its child.
+    """
+    (unknown,) = block.unknowns
+    return unknown.dist.map(lambda node: point[block.target.rewritten(node)])
+
+
 class PriorJumps(IntegerWalk):
     """Each element takes a step, or else a draw from its prior given the other variables."""
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        (unknown,), elements = self.block.unknowns, self.elements
-        prior = unknown.dist.map(lambda node: point[self.block.target.rewritten(node)])
+        elements, prior = self.elements, prior_at(self.block, point)
         current = point[elements.variable]
         drawn = prior.sample(CountNoise(noise.key()))
         jumps = (noise.random(current.shape) < _SHARE_OF_JUMPS) & elements.active(turn)
         values = m.where(jumps, drawn, self.stepped(point, noise))
         candidate = self.candidate(point, values, turn, noise)
-        log_hastings = m.where(jumps, prior.logp(current) - prior.logp(drawn), 0.0)
+        reverse = prior_at(self.block, candidate.point)
+        log_hastings = m.where(jumps, reverse.logp(current) - prior.logp(drawn), 0.0)
         candidate.log_hastings += m.sum(log_hastings) if elements.one_at_a_time else log_hastings
         return candidate

@@ -264,6 +264,65 @@ def labels_counts_and_means():
     return Case(by_rejection(prior, likelihood))
 
 
+def two_bumps(rng, first, second):
+    return np.where(rng.random(first.shape) < 0.3, first, second)
+
+
+@case
+def jumps_between_components():
+    gap = pm.Uniform("gap", 0, 2)
+    bumps = [pm.Triangular.dist(0, 1, 0.3), pm.Uniform.dist(1 + gap, 2 + 2 * gap)]
+    elements = pm.Mixture("elements", [0.3, 0.7], bumps, shape=3)
+    corners = [pm.Dirichlet.dist([6, 1, 2]), pm.Dirichlet.dist([1, 2, 6])]
+    vectors = pm.Mixture("vectors", [0.3, 0.7], corners, shape=(2, 3))
+    pm.Normal("y", elements[:2] + elements[2] * vectors[:, 0], 1.5, observed=[1, 2])
+
+    def prior(rng, n):
+        gap = rng.uniform(0, 2, (n, 1))
+        low, high = rng.triangular(0, 0.3, 1, (n, 3)), (1 + gap) * rng.uniform(1, 2, (n, 3))
+        elements = two_bumps(rng, low, high)
+        first = rng.random((n, 2, 1)) < 0.3
+        vectors = np.where(first, *(rng.dirichlet(a, (n, 2)) for a in ([6, 1, 2], [1, 2, 6])))
+        return {"gap": gap[:, 0], "elements": elements, "vectors": vectors}
+
+    def likelihood(elements, vectors, **_):
+        return bell((elements[:, :2] + elements[:, 2:] * vectors[..., 0] - [1, 2]) / 1.5)
+
+    return Case(by_rejection(prior, likelihood), chains=4000)
+
+
+def noise_that_follows_its_mean(family, draw):
+    """The mean is re-centred by the noise, so a jump of the noise changes its own prior."""
+    mean = pm.Normal("mean", 0, pm.Uniform("spread", 0.5, 1.5))
+    noise = pm.Mixture("noise", [0.3, 0.7], [family(mean - 1), family(mean + 1)])
+    pm.Normal("y", mean, 0.2 + 0.3 * noise, observed=1.5)
+
+    def prior(rng, n):
+        mean = rng.normal(0, spread := rng.uniform(0.5, 1.5, n))
+        noise = two_bumps(rng, draw(rng, mean - 1), draw(rng, mean + 1))
+        return {"spread": spread, "mean": mean, "noise": noise}
+
+    def likelihood(mean, noise, **_):
+        sigma = 0.2 + 0.3 * noise
+        return 0.2 / sigma * np.exp(-0.5 * ((mean - 1.5) / sigma) ** 2)
+
+    return Case(by_rejection(prior, likelihood), adapted=is_recentred)
+
+
+@case
+def jumps_that_change_their_own_prior():
+    return noise_that_follows_its_mean(
+        lambda log: pm.LogNormal.dist(log, 0.5), lambda rng, log: rng.lognormal(log, 0.5)
+    )
+
+
+@case
+def jumps_of_a_count_that_change_their_own_prior():
+    return noise_that_follows_its_mean(
+        lambda log: pm.Poisson.dist(np.exp(log)), lambda rng, log: rng.poisson(np.exp(log))
+    )
+
+
 @case
 def behind_a_black_box():
     rate, shift = pm.Exponential("rate", 1), pm.Normal("shift", 0, 1)
