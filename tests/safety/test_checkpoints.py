@@ -4,7 +4,9 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
+import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from safety.runs import QUIET, Density, assert_prefix, assert_same, boxed, lengt
 import ppmh as pm
 from ppmh.sampling import chains as chains_module
 from ppmh.sampling.checkpoint import journal
+from ppmh.sampling.checkpoint.store import Store
 from ppmh.sampling.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
@@ -209,6 +212,29 @@ def test_a_full_disk_costs_no_draws(path, monkeypatch):
     assert_same(result, boxed(draws=2000))
     assert length(pm.read_checkpoint(path)) == 10
     assert_same(boxed(draws=2000, checkpoint=path), result)
+
+
+def test_ctrl_c_while_waiting_for_the_disk_saves_each_draw_once(path, monkeypatch):
+    boxed(draws=10, checkpoint=path)
+    save, wait, waits = Store.save, threading.Condition.wait, itertools.count()
+    freed = threading.Event()
+
+    def interrupted(*arguments):
+        """Ctrl-C ends the first wait for the writer, and the disk answers during the next."""
+        if "_await_writer" in (frame.name for frame in traceback.extract_stack()):
+            if next(waits) == 0:
+                raise KeyboardInterrupt
+            freed.set()
+        return wait(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "SAVE_SECONDS", 0)
+        patch.setattr(Store, "save", lambda *arguments: freed.wait() and save(*arguments))
+        patch.setattr(threading.Condition, "wait", interrupted)
+        stopped = boxed(draws=2000, checkpoint=path)
+    assert 10 < length(stopped) < 2000
+    assert_same(pm.read_checkpoint(path), stopped)
+    assert_same(boxed(draws=2000, checkpoint=path), boxed(draws=2000))
 
 
 def test_a_run_that_found_no_start_does_not_claim_the_path(path):

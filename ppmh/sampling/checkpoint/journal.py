@@ -10,7 +10,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -228,10 +228,12 @@ class Checkpoint:
         self._writing = self._writer.submit(write)
 
     def _await_writer(self) -> None:
-        writing, self._writing = self._writing, None
+        if (writing := self._writing) is None:
+            return
+        wait([writing])  # if Ctrl-C ends this, the last save must wait again, or repeat entries
+        self._writing = None
         try:
-            if writing:
-                writing.result()
+            writing.result()
         except sqlite3.DatabaseError as error:
             was_failing, self._failing = self._failing, True
             if not was_failing:
