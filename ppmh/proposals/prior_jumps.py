@@ -15,16 +15,19 @@ _SHARE_OF_JUMPS = 0.3
 _MOST_COMPARISONS = 20_000  # a categorical draw costs one per class, where a step costs one in all
 
 
+def _has_modes(dist: Distribution) -> bool:
+    wrapped = () if dist.event_shape else dist.components()
+    return isinstance(dist, Mixture | Categorical) or any(map(_has_modes, wrapped))
+
+
 def needs_jumps(dist: Distribution) -> bool:
-    """Return whether a prior may have modes that steps cannot join, and has a compiled draw."""
-    if (
-        isinstance(dist, Categorical)
-        and math.prod(dist.shape) * dist.p.shape[-1] > _MOST_COMPARISONS
-    ):
-        return False
+    """Return whether a prior may have modes that steps cannot join, and a draw to be trusted."""
+    if isinstance(dist, Categorical):
+        return math.prod(dist.shape) * dist.p.shape[-1] <= _MOST_COMPARISONS
     try:
-        return isinstance(dist, Mixture | Categorical) and not draws_in_python(dist)
-    except NotImplementedError:  # a component of the user's, with only a density
+        # A user's `random=` need not agree with the density beside it.
+        return _has_modes(dist) and not (draws_in_python(dist) and dist.has_user_code)
+    except NotImplementedError:  # a component with only a density
         return False
 
 

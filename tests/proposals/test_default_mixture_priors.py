@@ -14,6 +14,9 @@ PRIORS = {
     "uniform": lambda **shape: pm.Mixture("x", WEIGHTS, pm.Uniform.dist([1, 8], [2, 9]), **shape),
     "normal": lambda **shape: pm.NormalMixture("x", WEIGHTS, [-30, 30], [0.01, 1], **shape),
     "gamma": lambda **shape: pm.Mixture("x", WEIGHTS, pm.Gamma.dist(400, [400, 4]), **shape),
+    "truncated": lambda **shape: pm.Truncated(
+        "x", pm.NormalMixture.dist(WEIGHTS, [-30, 30], 1), -30, 30, **shape
+    ),
     "vectors": lambda shape: pm.Mixture(
         "x", WEIGHTS, [pm.MvNormal.dist([mu], np.eye(1)) for mu in (-30, 30)], shape=(*shape, 1)
     ),
@@ -32,6 +35,12 @@ def test_chains_cross_the_gaps_in_a_prior(prior, where):
         count = pm.BlackBox(np.sum, low) if where == "black box" else low
         pm.Potential("twice as likely", np.log(2) * count)
         assert_mean(fit(2000)["x"] < 5, 0.6 / 1.3)
+
+
+def test_components_that_only_numpy_can_draw():
+    with pm.Model():
+        pm.Mixture("x", WEIGHTS, pm.VonMises.dist([-1.5, 1.5], 200))
+        assert_mean(fit()["x"] < 0, 0.3)
 
 
 def test_spike_and_slab_regression_matches_the_sum_over_its_models():
