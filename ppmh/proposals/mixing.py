@@ -52,4 +52,6 @@ def sweeps_per_draw(positions: Array, target: Target) -> int:
     slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -0.5)
     if slowest <= tolerated:
         return 1
-    return min(_MOST_SWEEPS, round(0.3 + math.log(tolerated) / math.log(slowest)))
+    # Correlation that one transition leaves tends to fade more slowly than its powers.
+    wanted = min(tolerated, 0.1)
+    return min(_MOST_SWEEPS, round(0.3 + math.log(wanted) / math.log(slowest)))
