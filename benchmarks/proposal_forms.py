@@ -99,6 +99,7 @@ FORMS = {
     "Custom, symmetric": (Custom(stepped, symmetric=True), (stepped,), 100_000),
     "Custom with logq": (Custom(*BY_HAND), BY_HAND, 100_000),
 }
+OPTIONS = {"progressbar": False, "compute_convergence_checks": False, "tune": 0, "cores": 1}
 
 
 def microseconds(run, count):
@@ -108,20 +109,38 @@ def microseconds(run, count):
     return 1e6 * (time.perf_counter() - began) / count
 
 
+def report(name, ours, theirs):
+    print(f"{name:30}{ours:10.2f}{theirs:10.2f}{theirs / ours:10.1f}")
+
+
+def compare_mh_sample(form, count):
+    """Here ppmh calls the same Python log-density as the loop."""
+    proposal, by_hand, _ = FORMS[form]
+
+    def ours(n):
+        pm.mh_sample(log_gamma, 3.0, n // 4, proposal=proposal, chains=4, **OPTIONS)
+
+    theirs = microseconds(lambda n: loop(log_gamma, 3.0, n, *by_hand), count)
+    report(f"{form}, {count:,}", microseconds(ours, count), theirs)
+
+
 def compare(name, proposal, by_hand, count):
     discrete = by_hand is POISSON
-    options = {"progressbar": False, "compute_convergence_checks": False, "tune": 0, "cores": 1}
     with pm.Model():
         x = pm.Poisson("x", 3) if discrete else pm.Gamma("x", 3, 1)
         step = pm.MetropolisHastings([x], proposal)
-        ours = microseconds(lambda n: pm.sample(n // 4, step=step, chains=4, **options), count)
+        ours = microseconds(lambda n: pm.sample(n // 4, step=step, chains=4, **OPTIONS), count)
     start = (log_poisson, 3) if discrete else (log_gamma, 3.0)
     count = 500 if "family" in name or "numbers" in name else 20_000
     theirs = microseconds(lambda n: loop(*start, n, *by_hand), count)
-    print(f"{name:30}{ours:10.2f}{theirs:10.2f}{theirs / ours:10.1f}")
+    report(name, ours, theirs)
 
 
 if __name__ == "__main__":
     print(f"{'':30}{'ppmh':>10}{'loop':>10}{'gain':>10}")
     for name, form in FORMS.items():
         compare(name, *form)
+    print("mh_sample, by form and number of candidates")
+    for form in ("RandomWalk(scale=)", "function of x", "Custom with logq"):
+        for count in (5000, 100_000):
+            compare_mh_sample(form, count)
