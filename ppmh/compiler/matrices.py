@@ -13,7 +13,7 @@ _SMALLEST_TILED_FACTOR = 7
 
 
 def _tile_width() -> int:
-    return 4 if native_lanes() == 8 else 3
+    return 4 if native_lanes() == 8 else 3  # a tile's totals must fit in registers
 
 
 def _at_most(x: Value, limit: Any) -> Value:

@@ -111,12 +111,12 @@ class _Finder:
         if any(node in self.mapped for node in toposort(stack)):
             return found
         for _ in range(_LONGEST_LINK):
-            if stack and (node := stack.pop()).op is ew.add:
+            if not stack:
+                break
+            if (node := stack.pop()).op is ew.add:
                 stack += node.inputs
             elif not node.shape and self._usable(node):
                 found += node
-            if not stack:
-                break
         return found
 
     def _linked(self, found: Recentring, source: Node) -> Recentring:
