@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ppmh as pm
-from ppmh.sampling.checkpoint import Checkpoint
+from ppmh.engine.checkpoint import Checkpoint
 
 
 def logistic_regression():

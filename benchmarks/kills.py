@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import ppmh as pm
-from ppmh.sampling import chains
-from ppmh.sampling.checkpoint import journal
+from ppmh.engine import chains
+from ppmh.engine.checkpoint import resume as journal
 
 GROUPS = ("posterior", "sample_stats", "warmup_posterior", "warmup_sample_stats")
 

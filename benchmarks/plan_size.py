@@ -8,7 +8,7 @@ import time
 from unittest import mock
 
 import ppmh as pm
-from ppmh.sampling import plan
+from ppmh.engine import program as plan
 
 
 def continuous(size):

@@ -45,7 +45,7 @@ def posterior_for(build):
     names = [variable.name for variable in model.free_RVs]
     draws = ppmh.sample_prior_predictive(4000, model, names, 1, return_inferencedata=False)
     arrays = {name: x.reshape(4, 1000, *x.shape[1:]) for name, x in draws.items()}
-    results = ppmh.sampling.results
+    results = ppmh.results.inference_data
     return results.inference_data({"posterior": results.dataset(arrays)})
 
 

@@ -2,12 +2,16 @@
 
 # ruff: noqa: F401, F403
 from ppmh import advice, dispatch, distributions, markov, math, plots, proposals
+from ppmh._errors import ConvergenceWarning
+from ppmh.black_boxes.box import BlackBox
 from ppmh.distributions import *
-from ppmh.export import to_csv
+from ppmh.engine.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
+from ppmh.kernel.step import MetropolisHastings
 from ppmh.model import *
+from ppmh.prediction import *
+from ppmh.proposal_check.report import check_proposal
+from ppmh.results.export import to_csv
 from ppmh.sampling import *
-from ppmh.sampling.mode import find_MAP
-from ppmh.sampling.prediction import *
 
 sample = dispatch.sample  # type: ignore[assignment]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._validation import whole_number
 from ppmh.graph import FLOAT, Array, as_array
-from ppmh.sampling.accept import acceptance_probability
-from ppmh.sampling.options import whole_number
+from ppmh.kernel.accept import acceptance_probability
 
 __all__ = ["MarkovChain", "metropolis_hastings"]
 

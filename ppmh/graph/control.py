@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
 from ppmh.graph.elementwise import cast
-from ppmh.graph.node import Node, Op, as_node, placeholder
+from ppmh.graph.node import INPUT, Node, Op, Symbol, as_node, placeholder
 from ppmh.graph.traverse import descendants, evaluate, substitute, toposort
 from ppmh.graph.views import broadcast_to
 
@@ -163,3 +163,17 @@ CALL = _Call("call")
 def call(callback: Callback, *arguments: Any, needed: Any = True) -> Node:
     """Return the callback's result as an expression."""
     return CALL(cast(needed, BOOL), *arguments, attr=callback)
+
+
+class Key(Node):
+    """The one key that all models' noisy boxes use. A copy of a model uses it too."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> str:
+        return "KEY"
+
+
+# Inputs that every point binds for itself.
+LIVE = placeholder("live", (), BOOL)  # whether this chain needs its black boxes called
+KEY = Key(INPUT, (), Symbol("key"), (), INT)  # fresh noise for this point

@@ -1,13 +1,11 @@
-"""Named variables and data, and the target that their terms sum to."""
+"""What the user declared: named variables and data, and their joint density."""
 
-from ppmh.model.black_box import BlackBox
+from ppmh.model.api import Data, Deterministic, Potential, model_to_graphviz, set_data
 from ppmh.model.densities import icdf, logccdf, logcdf, logp
-from ppmh.model.functions import Data, Deterministic, Potential, model_to_graphviz, set_data
 from ppmh.model.imputation import ImputationWarning
 from ppmh.model.model import Model, modelcontext
 
 __all__ = [
-    "BlackBox",
     "Data",
     "Deterministic",
     "ImputationWarning",

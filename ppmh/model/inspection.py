@@ -9,8 +9,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import FLOAT, Array, Node, as_array, as_node, evaluate, gradient, toposort
-from ppmh.graph.control import CALL
-from ppmh.model.target import KEY, LIVE, Target, Unknown
+from ppmh.graph.control import CALL, KEY, LIVE
+from ppmh.target.target import Target, Unknown
 
 if TYPE_CHECKING:
     from ppmh.model.model import Model

@@ -17,7 +17,8 @@ from ppmh.graph import Array, Node, as_node, toposort
 from ppmh.graph.elementwise import NAMED
 from ppmh.graph.lengths import FROZEN, Length
 from ppmh.graph.node import Symbol, changeable
-from ppmh.model import changes, display, inspection
+from ppmh.model import data_changes as changes
+from ppmh.model import display, inspection
 from ppmh.model.declaration import declare
 from ppmh.model.dims import Dimensions, Dims, Labels, as_dims, check_label
 from ppmh.model.imputation import ImputationWarning, split

@@ -13,7 +13,7 @@ from ppmh.graph.node import INPUT, trusted_constant
 from ppmh.graph.traverse import substitute_into
 from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
-from ppmh.model.relevance import index_conditions
+from ppmh.model.index_guards import index_conditions
 from ppmh.model.variables import (
     RandomVariable,
     check_observations,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppmh.columns import Columns, chosen_columns, variables
 from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
+from ppmh.results.columns import Columns, chosen_columns, variables
 
 Names = str | Sequence[str] | None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._validation import whole_number
 from ppmh.distributions import Distribution
 from ppmh.distributions import logp as log_density
 from ppmh.graph import FLOAT, Array, as_array
@@ -20,7 +21,6 @@ from ppmh.plots.common import (
     panels,
     whole_ticks,
 )
-from ppmh.sampling.options import whole_number
 
 _CURVE_POINTS = 1000
 _MOST_BARS = 80

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.columns import element_names
+from ppmh._validation import whole_number
 from ppmh.graph import FLOAT, Array, Callback, Node, Noise, as_array, call
+from ppmh.kernel.step import MetropolisHastings
 from ppmh.model import Model
-from ppmh.model.point import Point
 from ppmh.plots.common import evenly, label, legend_above, panels, whole_ticks
 from ppmh.proposals import Block, Candidate, Proposal, RandomWalk
 from ppmh.proposals.base import flatten
-from ppmh.proposals.conditional import as_proposal
-from ppmh.sampling import MetropolisHastings, mh_sample, sample
-from ppmh.sampling.options import whole_number
+from ppmh.proposals.given.from_distribution import as_proposal
+from ppmh.results.columns import element_names
+from ppmh.sampling import mh_sample, sample
+from ppmh.target.point import Point
 
 _MOST_SPOKES = 500  # beyond this, lines to the rejected candidates hide the path
 _CONTOUR_POINTS = 50

@@ -1,18 +1,18 @@
 """Proposals: ways to suggest a chain's next point, each with its own Hastings term."""
 
-from ppmh.proposals.adaptive_walk import AdaptiveWalk
 from ppmh.proposals.base import Block, Candidate, Proposal
-from ppmh.proposals.crank_nicolson import CrankNicolson
-from ppmh.proposals.custom import Custom
-from ppmh.proposals.differential_evolution import DifferentialEvolution
-from ppmh.proposals.fitted import Fitted
-from ppmh.proposals.fitted_independence import FittedIndependence
-from ppmh.proposals.gibbs import Gibbs
-from ppmh.proposals.hamiltonian import Hamiltonian
-from ppmh.proposals.integer_walk import IntegerWalk
-from ppmh.proposals.langevin import Langevin
+from ppmh.proposals.elementwise.gibbs import Gibbs
+from ppmh.proposals.elementwise.integer_walk import IntegerWalk
+from ppmh.proposals.given.custom import Custom
+from ppmh.proposals.given.random_walk import RandomWalk
+from ppmh.proposals.gradient.hamiltonian import Hamiltonian
+from ppmh.proposals.gradient.langevin import Langevin
+from ppmh.proposals.gradient_free.adaptive_walk import AdaptiveWalk
+from ppmh.proposals.gradient_free.crank_nicolson import CrankNicolson
+from ppmh.proposals.gradient_free.differential_evolution import DifferentialEvolution
+from ppmh.proposals.gradient_free.fitted import Fitted
+from ppmh.proposals.gradient_free.fitted_independence import FittedIndependence
 from ppmh.proposals.mixture import Mixture
-from ppmh.proposals.random_walk import RandomWalk
 
 __all__ = [
     "AdaptiveWalk",

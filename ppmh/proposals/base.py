@@ -11,8 +11,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import FLOAT, Array, Node, Noise, as_node, placeholder
-from ppmh.model.point import Point
-from ppmh.model.target import Target, Unknown
+from ppmh.target.point import Point
+from ppmh.target.target import Target, Unknown
 
 Window = dict[str, Array]  # what a proposal watches, shaped (chain, iteration, ...)
 WarmUp = Generator[int, Window, None]

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
-from ppmh.model.target import Target
 from ppmh.proposals.base import Block, Proposal
-from ppmh.proposals.component_jumps import ComponentJumps
-from ppmh.proposals.exchange import Exchange
-from ppmh.proposals.fitted import Fitted
-from ppmh.proposals.gibbs import Gibbs, known_range
-from ppmh.proposals.hamiltonian import Hamiltonian
-from ppmh.proposals.integer_walk import IntegerWalk
-from ppmh.proposals.prior_jumps import PriorJumps, needs_jumps
+from ppmh.proposals.elementwise.component_jumps import ComponentJumps
+from ppmh.proposals.elementwise.fixed_total import Exchange
+from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
+from ppmh.proposals.elementwise.integer_walk import IntegerWalk
+from ppmh.proposals.elementwise.prior_draws import PriorJumps, needs_jumps
+from ppmh.proposals.gradient.hamiltonian import Hamiltonian
+from ppmh.proposals.gradient_free.fitted import Fitted
+from ppmh.target.target import Target
 
 _MOST_VALUES_TO_WEIGH = 16
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import Node, Noise, as_array
-from ppmh.model.point import Point
 from ppmh.proposals.base import Block, Proposal, Tuner, WarmUp, interleave
-from ppmh.proposals.conditional import as_proposal
+from ppmh.proposals.given.from_distribution import as_proposal
+from ppmh.target.point import Point
 
 
 class Mixture(Proposal):

@@ -8,13 +8,13 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.compiler import Entry, Program
+from ppmh.engine.chains import Chains
+from ppmh.engine.program import ADVANCE, REFRESH, START, Plan
+from ppmh.engine.warm_up import WarmUp
 from ppmh.graph import Array, Node, as_node, inputs_of, placeholder, substitute, toposort
+from ppmh.kernel.step import Assignment
 from ppmh.pymc.transforms import exact
 from ppmh.pymc.translation import Translation
-from ppmh.sampling.chains import Chains
-from ppmh.sampling.plan import ADVANCE, REFRESH, START, Plan
-from ppmh.sampling.step import Assignment
-from ppmh.sampling.warm_up import WarmUp
 
 Point = dict[str, Array]
 

@@ -11,12 +11,12 @@ from pytensor.graph.basic import Variable
 
 from ppmh.distributions import Distribution
 from ppmh.graph import Node
-from ppmh.proposals.conditional import Conditional, as_proposal
+from ppmh.kernel.step import MetropolisHastings
+from ppmh.proposals.given.from_distribution import Conditional, as_proposal
 from ppmh.pymc.expressions import Untranslatable
 from ppmh.pymc.families import Families
 from ppmh.pymc.reference import initial_point
 from ppmh.pymc.translation import Translation, translated
-from ppmh.sampling.step import MetropolisHastings
 
 
 def listed(items: Any) -> list[Any]:

@@ -7,12 +7,12 @@ from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
-from ppmh.proposals.conditional import as_proposal
+from ppmh.kernel.step import Assignment
 from ppmh.proposals.default import default_proposals
+from ppmh.proposals.given.from_distribution import as_proposal
 from ppmh.pymc.chain import Chain, Exchange, Point
 from ppmh.pymc.options import free_variable, listed, native_proposal
 from ppmh.pymc.translation import Translation, translated
-from ppmh.sampling.step import Assignment
 
 
 class MetropolisHastings(BlockedStep):

@@ -10,6 +10,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.basic import Cast
 
+from ppmh._errors import warn
 from ppmh.distributions import Distribution, LKJCholeskyCov
 from ppmh.distributions.transforms import Transform
 from ppmh.graph import FLOAT, Array, Node, as_array, call, toposort
@@ -22,7 +23,6 @@ from ppmh.pymc.families import Families
 from ppmh.pymc.operations import like
 from ppmh.pymc.reference import Reference
 from ppmh.pymc.transforms import Carrier, Traced, beyond_default, equivalent
-from ppmh.sampling.convergence import warn
 
 
 class FallbackWarning(UserWarning):

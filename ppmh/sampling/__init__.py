@@ -1,19 +1,7 @@
-"""The accept rule, warm-up, the run loop and results."""
+"""The entry points that sample or maximise a posterior, and their options."""
 
-from ppmh.sampling.check_proposal import check_proposal
-from ppmh.sampling.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
-from ppmh.sampling.convergence import ConvergenceWarning
-from ppmh.sampling.function import mh_sample
-from ppmh.sampling.sample import sample
-from ppmh.sampling.step import MetropolisHastings
+from ppmh.sampling.find_map import find_MAP
+from ppmh.sampling.from_function import mh_sample
+from ppmh.sampling.mcmc import sample
 
-__all__ = [
-    "CheckpointError",
-    "CheckpointWarning",
-    "ConvergenceWarning",
-    "MetropolisHastings",
-    "check_proposal",
-    "mh_sample",
-    "read_checkpoint",
-    "sample",
-]
+__all__ = ["find_MAP", "mh_sample", "sample"]

@@ -1,20 +1,14 @@
 """The options of `sample`: their checks, and what to use in place of those only PyMC has."""
 
-import dataclasses
 import difflib
 import logging
-import numbers
-import operator
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
+from ppmh._validation import listed_names, number_between
 from ppmh.model import Model
-from ppmh.proposals.hamiltonian import Hamiltonian
-from ppmh.sampling.step import Assignment
 
 _OWN_SAMPLER = "ppmh is the sampler. Choose its moves with `step=pm.MetropolisHastings(...)`."
 _OWN_START = "ppmh scatters the starts and tunes itself. Set `initvals` and `tune`."
@@ -54,24 +48,6 @@ def refuse_others(others: Mapping[str, Any], known: Collection[str]) -> None:
             raise TypeError(f"ppmh does not support `{name}={value!r:.60}`. {fix}")
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    """Return an option as an int; raise unless it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
-        raise TypeError(f"`{name}` is {value!r:.60}. It must be an integer of at least {least}.")
-    if value < least:
-        raise ValueError(f"`{name}` is {value}. It must be at least {least}.")
-    return operator.index(value)
-
-
-def number_between(name: str, value: Any, low: float, high: float) -> float:
-    """Return an option as a float; raise unless it lies strictly between the limits."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"`{name}` is {value!r}. It must be a number.")
-    if not low < float(value) < high:
-        raise ValueError(f"`{name}` is {value}. It must lie strictly between {low} and {high}.")
-    return float(value)
-
-
 def target_accept(value: Any, others: dict[str, Any]) -> float | None:
     """Return the option, which PyMC also takes as `nuts={"target_accept": ...}`."""
     nuts = others.get("nuts")
@@ -101,38 +77,6 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def seed_entropy(random_seed: Any) -> list[int]:
-    """Return the root of a run's randomness, from None, integers or a NumPy generator."""
-    try:
-        rng = np.random.default_rng(random_seed)
-    except (TypeError, ValueError) as error:
-        raise type(error)(
-            f"`random_seed` is {random_seed!r:.80}. It must be a non-negative integer, a list "
-            "of them, a NumPy generator or None."
-        ) from None
-    return rng.integers(2**63, size=2).tolist()
-
-
-def listed_names(var_names: Any) -> list[str]:
-    """Return the names of one variable or several, given by name or themselves, without repeats."""
-    listed = [var_names] if isinstance(var_names, str) or hasattr(var_names, "op") else var_names
-    return list(dict.fromkeys(str(getattr(each, "name", each)) for each in listed))
-
-
-def recorded_names(model: Model, var_names: Any) -> list[str]:
-    """Return the variables that the result stores, in the model's order."""
-    names = [str(node.name) for node in (*model.free_RVs, *model.deterministics)]
-    if var_names is None:
-        return names
-    wanted = set(listed_names(var_names))
-    if not wanted or not wanted <= set(names):
-        raise ValueError(
-            f"`var_names` has {sorted(wanted - set(names)) or 'no names'}. Choose among the "
-            f"unknowns and deterministics: {names!r:.400}."
-        )
-    return [name for name in names if name in wanted]
-
-
 def likelihood_names(model: Model, idata_kwargs: Any, recorded: Collection[str]) -> list[str]:
     """Return the observed variables whose pointwise log-likelihood the result should have."""
     others = dict(idata_kwargs or {})
@@ -155,21 +99,3 @@ def likelihood_names(model: Model, idata_kwargs: Any, recorded: Collection[str])
             f"The log-likelihood needs draws of {sorted(missing)}: add to `var_names`."
         )
     return names
-
-
-def aimed_at(target_accept: float | None, steps: Sequence[Assignment]) -> Sequence[Assignment]:
-    """Return the steps with this acceptance rate as the aim of the default Hamiltonian."""
-    if target_accept is None:
-        return steps
-    aimed = [
-        dataclasses.replace(each, proposal=type(each.proposal)(target_accept))
-        if each.is_default and isinstance(each.proposal, Hamiltonian)
-        else each
-        for each in steps
-    ]
-    if all(new is old for new, old in zip(aimed, steps, strict=True)):
-        raise ValueError(
-            "`target_accept` tunes the default Hamiltonian proposal, which no variable of this "
-            "run uses. Leave it out, or give it to pm.proposals.Hamiltonian."
-        )
-    return aimed

@@ -4,8 +4,8 @@ import numpy as np
 from monte_carlo import assert_moments
 
 import ppmh as pm
+from ppmh.kernel.step import assign
 from ppmh.proposals import Fitted
-from ppmh.sampling.step import assign
 
 
 def logp(value, mu):

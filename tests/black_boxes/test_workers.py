@@ -15,7 +15,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppmh as pm
-from ppmh.sampling import processes
+from ppmh.black_boxes import pool as processes
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 7, "chains": 4}
 WALK = pm.proposals.RandomWalk(scale=1.5)

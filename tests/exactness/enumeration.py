@@ -14,10 +14,10 @@ from collections import defaultdict
 import numpy as np
 
 from ppmh import math as m
+from ppmh.engine.program import ADVANCE, REFRESH, plan_for
 from ppmh.graph import as_node, evaluate, substitute, toposort
 from ppmh.graph.control import CALL, LOOP, RESULT
 from ppmh.graph.noise import unit_interval
-from ppmh.sampling.plan import ADVANCE, REFRESH, plan_for
 
 
 class Die:

@@ -8,11 +8,11 @@ from monte_carlo import STANDARD_ERRORS
 from scipy import special, stats
 
 import ppmh as pm
-from ppmh.model.recentring import on_effect
-from ppmh.proposals.recentre import Recentrer
-from ppmh.sampling.chains import Chains
-from ppmh.sampling.plan import ADVANCE, plan_for
-from ppmh.sampling.warm_up import warm_up
+from ppmh.engine.chains import Chains
+from ppmh.engine.program import ADVANCE, plan_for
+from ppmh.engine.warm_up import warm_up
+from ppmh.proposals.gradient.fit_recentring import Recentrer
+from ppmh.target.recentring import on_effect
 
 TUNING_CHAINS, STEPS, MOST_PAIRED_COLUMNS = 8, 6, 8
 

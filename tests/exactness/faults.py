@@ -1,12 +1,12 @@
 """Faults to patch into the real sampler. Each takes pytest's `monkeypatch`."""
 
 from ppmh.distributions.transforms import Interval
+from ppmh.engine.chains import Chains
 from ppmh.graph import Noise, as_node
-from ppmh.model import target
-from ppmh.model.point import Point
-from ppmh.model.recentring import Recentring
-from ppmh.sampling import transition
-from ppmh.sampling.chains import Chains
+from ppmh.kernel import sweep as transition
+from ppmh.target import target
+from ppmh.target.point import Point
+from ppmh.target.recentring import Recentring
 
 
 def _scale_hastings_term(monkeypatch, factor):

@@ -6,8 +6,8 @@ from exactness.exact_starts import TUNING_CHAINS, adapted_settings, check_exact_
 from exactness.targets import CASES
 
 import ppmh as pm
+from ppmh.engine.program import plan_for
 from ppmh.proposals import Hamiltonian, Langevin, Mixture
-from ppmh.sampling.plan import plan_for
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -6,7 +6,7 @@ from fuzz.random_models import Inputs, Structure, Variable
 from fuzz.run import fuzz, is_clear, outcomes
 
 import ppmh as pm
-from ppmh.model import target
+from ppmh.target import target
 
 
 def test_random_models_match_numpy_or_give_a_clear_error():

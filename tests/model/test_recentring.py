@@ -5,8 +5,8 @@ import pytest
 
 import ppmh as pm
 from ppmh.graph import evaluate, gradient
-from ppmh.model.recentring import on_effect
-from ppmh.model.target import Target
+from ppmh.target.recentring import on_effect
+from ppmh.target.target import Target
 
 ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(3))
 START = pm.Normal.dist(1, 2)

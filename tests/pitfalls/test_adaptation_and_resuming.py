@@ -49,8 +49,9 @@ def test_resuming_at_steps_250_and_700(tmp_path):
 # It saves every 10 draws, and waits to be killed between the last write of a save and its commit.
 CHILD = """
 import sys
-from ppmh.sampling import chains
-from ppmh.sampling.checkpoint import journal, store
+from ppmh.engine import chains
+from ppmh.engine.checkpoint import resume as journal
+from ppmh.engine.checkpoint import store
 from safety.runs import boxed
 
 def every_ten_draws(self):

@@ -8,7 +8,7 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import special, stats
 
 import ppmh as pm
-from ppmh.sampling.plan import plan_for
+from ppmh.engine.program import plan_for
 
 
 def fit(draws=2000):

@@ -9,12 +9,13 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import stats
 
 import ppmh as pm
+from ppmh.distributions.from_scipy import STANDARD, as_distribution, total_logqs
 from ppmh.graph import INT, Noise, as_node, placeholder
+from ppmh.graph.count_noise import CountNoise
+from ppmh.kernel import accept
+from ppmh.kernel import sweep as transition
 from ppmh.proposals import Custom, RandomWalk
-from ppmh.proposals.count_noise import CountNoise
-from ppmh.proposals.foreign import STANDARD, as_distribution, total_logqs
-from ppmh.proposals.tracing import trace
-from ppmh.sampling import accept, transition
+from ppmh.proposals.given.tracing import trace
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 3, "tune": 50}
 NEW_STYLE = pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs SciPy 1.16")

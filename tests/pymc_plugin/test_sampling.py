@@ -13,7 +13,7 @@ from pytensor.graph.op import Op  # noqa: E402
 
 import ppmh  # noqa: E402
 from ppmh.proposals.default import default_proposals  # noqa: E402
-from ppmh.proposals.hamiltonian import Hamiltonian  # noqa: E402
+from ppmh.proposals.gradient.hamiltonian import Hamiltonian  # noqa: E402
 from ppmh.pymc.translation import translated  # noqa: E402
 
 QUIET = {"random_seed": 1, "progressbar": False}

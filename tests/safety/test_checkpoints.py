@@ -16,10 +16,10 @@ import scipy.stats
 from safety.runs import QUIET, Density, assert_prefix, assert_same, boxed, length, schools
 
 import ppmh as pm
-from ppmh.sampling import chains as chains_module
-from ppmh.sampling.checkpoint import journal
-from ppmh.sampling.checkpoint.store import Store
-from ppmh.sampling.run import Run
+from ppmh.engine import chains as chains_module
+from ppmh.engine.checkpoint import resume as journal
+from ppmh.engine.checkpoint.store import Store
+from ppmh.engine.run import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
 
@@ -76,7 +76,7 @@ def test_the_default_sampler_resumes_from_anywhere(path, monkeypatch, options):
 def test_another_vector_width_resumes(path, monkeypatch):
     options = QUIET | {"random_seed": 2, "chains": 3}
     first = pm.sample(20, model=schools(), checkpoint=path, **options)
-    monkeypatch.setattr("ppmh.sampling.plan.lane_width", lambda chains: 1)
+    monkeypatch.setattr("ppmh.engine.program.lane_width", lambda chains: 1)
     longer = pm.sample(40, model=schools(), checkpoint=path, **options)
     assert length(longer) == 40
     assert_prefix(first, longer)
@@ -270,7 +270,7 @@ def test_format_1_is_still_read_whole(path):
 def test_a_changed_kernel_is_refused_with_the_draws_still_readable(path, monkeypatch):
     stored = boxed(checkpoint=path)
     monkeypatch.setattr(pm, "__version__", "99")
-    monkeypatch.setattr("ppmh.sampling.transition.accepts", lambda chance, noise: chance > 0.5)
+    monkeypatch.setattr("ppmh.kernel.sweep.accepts", lambda chance, noise: chance > 0.5)
     assert_refused(path, "samples in another way.*read_checkpoint", lambda: boxed(checkpoint=path))
     assert_same(pm.read_checkpoint(path), stored)
 

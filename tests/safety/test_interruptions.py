@@ -9,7 +9,7 @@ from safety.runs import QUIET, Density, assert_prefix, assert_same, boxed, lengt
 
 import ppmh as pm
 from ppmh.compiler import Machine
-from ppmh.sampling.plan import ADVANCE
+from ppmh.engine.program import ADVANCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
 WALK = pm.proposals.RandomWalk()

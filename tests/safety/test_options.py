@@ -11,11 +11,11 @@ import scipy.stats
 from safety.runs import QUIET, Density, arrays, assert_prefix, assert_same, boxed, length, schools
 
 import ppmh as pm
-from ppmh.sampling.chains import Chains
+from ppmh._progress import Progress
+from ppmh.engine.chains import Chains
+from ppmh.engine.program import plan_for
+from ppmh.engine.warm_up import WarmUp
 from ppmh.sampling.options import usable_cores
-from ppmh.sampling.plan import plan_for
-from ppmh.sampling.progress import Progress
-from ppmh.sampling.warm_up import WarmUp
 
 SCHOOLS = QUIET | {"model": schools(), "random_seed": 1}
 
@@ -112,7 +112,7 @@ def test_pymc_defaults_ask_for_nothing():
 
 @pytest.mark.parametrize("quiet", [False, True])
 def test_quiet_hides_progress_and_the_log(quiet, monkeypatch, capsys, caplog):
-    monkeypatch.setattr("ppmh.sampling.progress._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("ppmh._progress._PATIENCE_SECONDS", 0)
     with pm.Model(), caplog.at_level(logging.INFO, "ppmh"):
         step = pm.MetropolisHastings(pm.Normal("a"))
         pm.Normal("b")
@@ -122,7 +122,7 @@ def test_quiet_hides_progress_and_the_log(quiet, monkeypatch, capsys, caplog):
 
 def test_the_bar_waits_for_sampling_and_not_for_preparation(monkeypatch, capsys):
     clock = SimpleNamespace(perf_counter=lambda: now)
-    monkeypatch.setattr("ppmh.sampling.progress.time", clock)
+    monkeypatch.setattr("ppmh._progress.time", clock)
     now = 0.0
     with closing(Progress(True)) as bar:
         for now, phase in [(10.0, "early"), (10.4, "early"), (10.6, "late")]:  # noqa: B007

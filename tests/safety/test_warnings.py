@@ -8,8 +8,8 @@ from monte_carlo import assert_mean
 from scipy.signal import lfilter
 
 import ppmh as pm
-from ppmh.sampling.convergence import poor_mixing
-from ppmh.sampling.screening import Screening
+from ppmh.results.convergence import poor_mixing
+from ppmh.results.fast_diagnostics import Screening
 
 
 def sampled(*arguments, sampler=pm.sample, **options):

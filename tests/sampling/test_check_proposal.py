@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 import ppmh as pm
+from ppmh.proposal_check.balance import balance
 from ppmh.proposals import Custom, Mixture, Proposal, RandomWalk
-from ppmh.sampling.checking.balance import balance
 
 VECTOR = [0.5, 1.0, 2.0, 0.2, 1.0]
 

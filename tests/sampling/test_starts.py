@@ -5,8 +5,8 @@ import pytest
 
 import ppmh as pm
 from ppmh.compiler import Machine
-from ppmh.sampling.plan import plan_for
-from ppmh.sampling.start_search import StartSearch
+from ppmh.engine.program import plan_for
+from ppmh.engine.start.search import StartSearch
 
 ordered = pm.distributions.transforms.ordered
 

@@ -8,11 +8,11 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import stats
 
 import ppmh as pm
+from ppmh.engine.program import plan_for
 from ppmh.graph import Noise, placeholder
-from ppmh.model.point import Point
-from ppmh.model.target import Target
 from ppmh.proposals import Custom, RandomWalk
-from ppmh.sampling.plan import plan_for
+from ppmh.target.point import Point
+from ppmh.target.target import Target
 
 QUIET = {"random_seed": 1, "compute_convergence_checks": False}
 Step = pm.MetropolisHastings

@@ -6,8 +6,8 @@ from monte_carlo import assert_mean, assert_moments
 
 import ppmh as pm
 from ppmh.compiler.program import all_nodes
-from ppmh.sampling import rungs
-from ppmh.sampling.plan import ADVANCE, plan_for
+from ppmh.engine.program import ADVANCE, plan_for
+from ppmh.kernel import replica_exchange as rungs
 
 SMALLER = np.full(5, -10.0)
 QUIET = {"random_seed": 1, "compute_convergence_checks": False}

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ppmh as pm
-from ppmh.sampling.results import dataset, inference_data
+from ppmh.results.inference_data import dataset, inference_data
 
 
 def result_of(arrays, **labels):

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 
 import ppmh as pm
-from ppmh.sampling.results import dataset, inference_data
+from ppmh.results.inference_data import dataset, inference_data
 
 COV = np.array([[4, 0.0016], [0.0016, 1e-6]])
 

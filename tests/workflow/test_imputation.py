@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import ppmh as pm
 from ppmh.graph import toposort
-from ppmh.model.target import Target
+from ppmh.target.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppmh.ImputationWarning")
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import ppmh as pm
-from ppmh.sampling.prediction import batched
+from ppmh.prediction import rows as batched
 
 X, Y = np.array([-1.0, 0, 1]), np.array([-2.0, 0, 2])
 ordered = pm.distributions.transforms.ordered

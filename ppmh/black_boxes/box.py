@@ -1,0 +1,316 @@
+"""Expressions that any Python function computes."""
+
+import copy
+import math
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.compiler.machine import Borrower, each_row
+from ppmh.graph import (
+    FLOAT,
+    Array,
+    Callback,
+    Node,
+    Noise,
+    Shape,
+    as_array,
+    as_node,
+    call,
+    inputs_of,
+)
+from ppmh.graph.control import KEY
+from ppmh.graph.lengths import can_change
+from ppmh.graph.noise import keyed_generator
+from ppmh.graph.replay import lengths_in, present_shape
+
+
+def numbers_from(result: Any, source: str) -> Array:
+    """Copy what a user's function returned into an array; raise unless it is real numbers."""
+    try:
+        if not (isinstance(result, list | tuple) and any(item is None for item in result)):
+            return as_array(result)
+    except (TypeError, ValueError):
+        pass
+    fix = "Check that every branch has a `return`." if result is None else "Return real numbers."
+    raise TypeError(f"{source} returned {result!r:.80}. {fix}")
+
+
+def fits(shape: Shape, wanted: Shape) -> bool:
+    """Return whether two shapes differ only by axes of length 1."""
+    return shape == wanted or [n for n in shape if n != 1] == [n for n in wanted if n != 1]
+
+
+class BoxCall(Borrower):
+    """Calls a user's function chain by chain, or once with a row per chain.
+
+    Its arguments are the inputs that are not in `constants`, and then a key if it is noisy.
+    """
+
+    has_gradient = False
+
+    def __init__(
+        self, function: Callable[..., Any], names: Sequence[str], vectorized: bool, noisy: bool
+    ) -> None:
+        self.function, self.names = function, list(names)
+        self.vectorized, self.noisy = vectorized, noisy
+        self.constants: dict[int, Any] = {}  # by the position of the input
+        self._bound: dict[int, Node] = {}
+        self._origin = object()
+        self._copies_constants = False
+
+    # Binding the same constants twice must give the same node, or the box would run twice.
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoxCall) and self._identity() == other._identity()
+
+    def _identity(self) -> tuple[Any, ...]:
+        bound = sorted((at, id(x)) for at, x in self._bound.items())
+        return type(self), self._origin, self.shape, *bound
+
+    def __str__(self) -> str:
+        return f"black box `{getattr(self.function, '__name__', type(self.function).__name__)}`"
+
+    @property
+    def varying(self) -> list[int]:
+        """The positions of the inputs that arrive as arguments."""
+        return [at for at in range(len(self.names)) if at not in self.constants]
+
+    def simplify(self, node: Node) -> Node | None:
+        """Take constant inputs out of the graph, so that no call copies them."""
+        needed, *arguments = node.inputs
+        found = {at: x for at, x in zip(self.varying, arguments, strict=False) if x.is_constant}
+        if len(found) == len(arguments):
+            found.popitem()  # one argument must remain, to count the rows by
+        if not found:
+            return None
+        rest = [x for at, x in zip([*self.varying, -1], arguments, strict=False) if at not in found]
+        return call(self._with_constants(found), *rest, needed=needed)
+
+    def _with_constants(self, found: dict[int, Node]) -> Self:
+        bound = copy.copy(self)
+        bound._bound, bound.constants = self._bound | found, dict(self.constants)
+        for at, node in found.items():
+            value = np.asarray(node.attr, order="C")  # foreign code expects plain memory
+            value.flags.writeable = False
+            bound.constants[at] = value if value.ndim else value[()]
+        return bound
+
+    def __call__(self, *rows: Array) -> Any:
+        function, results, scalar = self.function, [], not self.shape
+        try:  # on copies, so that an error can report the point as it was given
+            if self.vectorized:
+                return self.checked(self._apply([x.copy() for x in rows]), (len(rows[0]),))
+            if len(rows) == 1 and not (self.constants or self.noisy):
+                calls = map(function, each_row(rows[0]))
+            else:
+                calls = map(self._apply, zip(*map(each_row, rows), strict=False))
+            for result in calls:
+                plain = scalar and isinstance(result, float)
+                results.append(result if plain else self.checked(result, ()))
+            if len(results) < len(rows[0]):  # `map` takes this exception for its own end
+                raise RuntimeError(f"The {self} raised StopIteration.")
+            return results
+        except Exception as error:
+            if (
+                self.constants
+                and not self._copies_constants
+                and re.search("read-?only", f"{error}")
+            ):
+                self._copies_constants = True  # it writes to an input, so it needs its own
+            else:
+                place = rows if self.vectorized else [array[len(results)] for array in rows]
+                error.add_note(f"This happened in the {self} at {self.describe(place)}")
+                raise
+        return [*results, *self(*(array[len(results) :] for array in rows))]
+
+    def _apply(self, arguments: Sequence[Any]) -> Any:
+        if not (self.constants or self.noisy):
+            return self.function(*arguments)
+        inputs = list(arguments)
+        options = {"rng": keyed_generator(inputs.pop().flat[0])} if self.noisy else {}
+        for at in sorted(self.constants):
+            value = self.constants[at]
+            if self.vectorized:
+                value = np.broadcast_to(value, (len(arguments[0]), *value.shape))
+            inputs.insert(at, value.copy() if self._copies_constants else value)
+        return self.function(*inputs, **options)
+
+    def describe(self, arguments: Sequence[Any]) -> str:
+        """Return a point in words, with every digit that is needed to call the function again."""
+        with np.printoptions(floatmode="unique", threshold=100, linewidth=1000):
+            return ", ".join(
+                f"{self.names[at]} = {np.array2string(np.asarray(value), separator=', ')}"
+                for at, value in zip(self.varying, arguments, strict=False)
+            )
+
+    def checked(self, result: Any, batch: Shape) -> Array:
+        """Return a copy of a result, in the shape `batch + self.shape`."""
+        raise NotImplementedError
+
+
+class BoxFunction(BoxCall):
+    """The value of a black box."""
+
+    grad: Callable[..., Any] | None = None
+
+    def checked(self, result: Any, batch: Shape) -> Array:
+        wanted = batch + self.shape
+        if type(result) is np.ndarray and result.shape == wanted and result.dtype == FLOAT:
+            return result.copy()  # the function may fill the same array again
+        values = numbers_from(result, f"The {self}")
+        if not fits(values.shape, wanted):
+            fix = (
+                "With vectorized=True, return one result per row."
+                if batch
+                else "Sum a log-density's elements, or declare the shape with BlackBox(shape=...)."
+            )
+            raise ValueError(f"The {self} returned shape {values.shape}, not {wanted}. {fix}")
+        return values.reshape(wanted).astype(FLOAT)
+
+    def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
+        if self.grad is None:
+            return None
+        needed, *arguments = node.inputs
+        gradient = BoxGradient(self, arguments)
+        jacobian = call(gradient, *arguments, needed=needed & m.isfinite(node).all())
+        part = jacobian[:, gradient.columns[self.varying[position]]]
+        return m.reshape(m.ravel(cotangent) @ part, arguments[position].shape)
+
+
+class _ResizingBox(Callback):
+    """A box whose shape follows changeable data. Its last arguments are the lengths."""
+
+    def __init__(self, box: BoxFunction) -> None:
+        self.box, self.shape = box, box.shape
+        self.has_gradient, self.noisy = box.has_gradient, box.noisy
+
+    def __str__(self) -> str:
+        return str(self.box)
+
+    def _sized(self, lengths: Sequence[Any]) -> BoxFunction:
+        box = copy.copy(self.box)
+        box.shape = present_shape(lengths)
+        return box
+
+    def __call__(self, *rows: Array) -> Any:
+        axes = len(self.shape)
+        return self._sized([length[0] for length in rows[-axes:]])(*rows[:-axes])
+
+    def rebuild(self, inputs: tuple[Node, ...]) -> Node:
+        (needed, *arguments), lengths = inputs[: -len(self.shape)], inputs[-len(self.shape) :]
+        if not all(length.is_constant for length in lengths):
+            return super().rebuild(inputs)
+        return call(self._sized(lengths), *arguments, needed=needed)
+
+
+class BoxGradient(BoxCall):
+    """A black box's Jacobian: a row per element of its result, a column per real element given."""
+
+    def __init__(self, box: BoxFunction, arguments: Sequence[Node]) -> None:
+        assert box.grad is not None
+        super().__init__(box.grad, box.names, box.vectorized, box.noisy)
+        self.box, self.constants = box, box.constants
+        self._bound, self._origin = box._bound, box._origin
+        inputs = zip(box.varying, arguments, strict=False)
+        self.shapes = {at: x.shape for at, x in inputs if x.dtype == FLOAT}
+        self.columns: dict[int, slice] = {}
+        end = 0
+        for at, shape in self.shapes.items():
+            self.columns[at] = slice(end, end := end + math.prod(shape))
+        self.shape = (math.prod(box.shape), end)
+
+    def _with_constants(self, found: dict[int, Node]) -> Self:
+        bound = super()._with_constants(found)
+        bound.box = self.box._with_constants(found)
+        return bound
+
+    def __str__(self) -> str:
+        return f"gradient of the {self.box}"
+
+    def checked(self, result: Any, batch: Shape) -> Array:
+        wanted = [batch + self.box.shape + shape for shape in self.shapes.values()]
+        if type(result) is np.ndarray and [result.shape] == wanted and result.dtype == FLOAT:
+            return result.reshape(batch + self.shape).copy()
+        if result is None:
+            numbers_from(result, f"The {self}")
+        for parts in self._readings(result):
+            if any(part is None for part in parts):
+                continue
+            arrays = [numbers_from(part, f"The {self}") for part in parts]
+            if all(fits(x.shape, shape) for x, shape in zip(arrays, wanted, strict=True)):
+                blocks = [x.reshape(*batch, self.shape[0], -1) for x in arrays]
+                return np.concatenate(blocks, axis=-1, dtype=FLOAT)
+        each = (
+            f"{shape} for {self.names[at]}" for at, shape in zip(self.shapes, wanted, strict=True)
+        )
+        got = f"shape {result.shape}" if isinstance(result, np.ndarray) else f"{result!r:.80}"
+        raise ValueError(
+            f"The {self} returned {got}. Return one derivative per input, in a tuple if there "
+            f"are several, of shape {' and '.join(each)}."
+        )
+
+    def _readings(self, result: Any) -> list[Sequence[Any]]:
+        """Return the ways to read a result: inputs with no derivative may have no entry in it."""
+        readings: list[Sequence[Any]] = []
+        # A vectorized array's first axis could be the chains or the inputs, so it is not split.
+        splits = isinstance(result, list | tuple) or (not self.vectorized and np.ndim(result) > 0)
+        if splits and len(result) == len(self.names):
+            readings.append([result[at] for at in self.shapes])
+        elif splits and len(result) == len(self.shapes):
+            readings.append(list(result))
+        return [*readings, [result]] if len(self.shapes) == 1 else readings
+
+
+def _own_key(inputs: Sequence[Node]) -> Node:
+    """Return a key that no other box has: a product of estimates is biased if they share noise.
+
+    Boxes are numbered by the first variable that they use, so a model built again gets the same.
+    """
+    first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
+    number = first.noisy_boxes = getattr(first, "noisy_boxes", 0) + 1  # copied with the model
+    return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
+
+
+def BlackBox(
+    fn: Callable[..., Any],
+    *inputs: Any,
+    shape: Any = (),
+    grad: Callable[..., Any] | None = None,
+    rng: bool = False,
+    vectorized: bool = False,
+) -> Node:
+    """Return `fn(*inputs)` as an expression. It is not called where the prior is zero.
+
+    Args:
+        fn: Any function of NumPy values.
+        *inputs: Variables, expressions or data.
+        shape: The shape of the result. That of some `Data`, `x.shape`, follows `set_data`.
+        grad: Takes the same arguments and returns the derivative by each input, of shape
+            `shape + input.shape`; a tuple if there are several. Data and integers need none.
+        rng: Whether to pass a NumPy generator as `rng=`, so that noise repeats with the seed.
+        vectorized: Whether every argument and result has a first axis with a row per chain.
+    """
+    if not callable(fn) or not inputs:
+        raise TypeError("BlackBox takes a function, then at least one input: BlackBox(fn, x).")
+    if grad is not None and not callable(grad):
+        raise TypeError(f"`grad` is {grad!r:.60}. It must be a function of the same arguments.")
+    if not isinstance(rng, bool):
+        raise TypeError(
+            f"`rng` is {rng!r:.60}. Pass rng=True, and the function gets a generator as `rng=`; "
+            "`random_seed` seeds it."
+        )
+    nodes = [as_node(each) for each in inputs]
+    names = [node.name or f"input {number}" for number, node in enumerate(nodes, 1)]
+    box = BoxFunction(fn, names, vectorized, noisy=rng)
+    box.shape, box.grad, box.has_gradient = present_shape(shape), grad, grad is not None
+    arguments = [*nodes, _own_key(nodes)] if rng else nodes
+    if can_change(shape):
+        return call(_ResizingBox(box), *arguments, *lengths_in(shape))
+    return call(box, *arguments)

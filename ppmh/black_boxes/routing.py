@@ -1,0 +1,120 @@
+"""Decides where a run's black boxes are called: here, on worker processes or on an executor."""
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from ppmh.black_boxes import transport as remote
+from ppmh.black_boxes.box import BoxCall, BoxGradient
+from ppmh.black_boxes.gradient_check import check_gradient
+from ppmh.black_boxes.pool import Processes, SharedCalls
+from ppmh.compiler import Machine
+from ppmh.graph import Array, Callback
+
+_MOST_CHECKS = 3
+
+
+class _ExecutorCalls(Callback):
+    """Makes each call a task. A task names its box by a token, and a worker asks for it once."""
+
+    def __init__(self, box: BoxCall, token: remote.Token, executor: Executor) -> None:
+        self.box, self.token, self.executor = box, token, executor
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        try:
+            return remote.pack(self.box)
+        except Exception as error:
+            raise TypeError(
+                f"The {self.box} cannot be sent to the executor: {error}. Create that object "
+                "inside the function, or leave out `executor`."
+            ) from error
+
+    def __call__(self, *rows: Array) -> Any:
+        if self.box.vectorized:
+            return self.run(operator.call, [rows])[0]
+        each = [[x[at : at + 1] for x in rows] for at in range(len(rows[0]))]
+        return [result for (result,) in self.run(operator.call, each)]
+
+    def run(self, task: Callable[..., Any], jobs: Sequence[Sequence[Any]]) -> list[Any]:
+        """Return `task(box, *job)` for each job."""
+
+        def submit(packed: bytes | None, job: Sequence[Any]) -> Any:
+            limited = remote.single_threaded_task
+            return self.executor.submit(remote.work, self.token, packed, limited, task, *job)
+
+        futures: list[Any] = []
+        try:
+            futures.extend(submit(None, job) for job in jobs)
+            for number, job in enumerate(jobs):
+                if isinstance(futures[number].result(), remote.Missing):
+                    futures[number] = submit(self._packed, job)
+            return [remote.unwrapped(future.result()) for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+class _CheckedFirst(Callback):
+    """Checks a gradient at the start, and at the next points if that one cannot tell."""
+
+    def __init__(self, gradient: BoxGradient, calls: Callback) -> None:
+        self.gradient, self.calls = gradient, calls
+        self._checks_left = _MOST_CHECKS
+        self._last: list[Array] = []
+
+    def __call__(self, *rows: Array) -> Any:
+        if self._checks_left:
+            row = [x[:1] for x in rows]
+            if not (self._last and all(map(np.array_equal, row, self._last))):
+                if isinstance(self.calls, _ExecutorCalls):
+                    (telling,) = self.calls.run(check_gradient, [[row]])
+                else:
+                    telling = check_gradient(self.gradient, row)
+                self._checks_left, self._last = 0 if telling else self._checks_left - 1, row
+        return self.calls(*rows)
+
+
+@contextmanager
+def serving(
+    machine: Machine, cores: int, executor: Executor | None, requested: bool = False
+) -> Iterator[None]:
+    """Route the machine's calls of black boxes for the length of a run.
+
+    `requested` says that the user chose `cores`. Otherwise workers take only those boxes for
+    which nobody could tell the difference.
+    """
+    if executor is not None and not callable(getattr(executor, "submit", None)):
+        raise TypeError(
+            f"`executor` is {executor!r:.80}. Pass a concurrent.futures.Executor, such as "
+            "ProcessPoolExecutor() or Dask's client.get_executor()."
+        )
+    boxes = dict.fromkeys(each for each in machine.callbacks if isinstance(each, BoxCall))
+    if not boxes:
+        yield
+        return
+    with ExitStack() as stack:
+        processes = Processes(min(cores, machine.chains) - 1, requested)
+        stack.callback(processes.close)
+        # BLAS rounds differently on more threads, so a box that may be shared out always has one.
+        if machine.chains > 1 and not all(box.vectorized for box in boxes):
+            stack.enter_context(remote.single_threaded())
+        routes: dict[Callback, Callback] = {}
+        run = uuid.uuid4().hex
+        remote.held[run] = dict(enumerate(boxes))  # workers that are threads need no copy
+        stack.callback(remote.held.pop, run, None)
+        for number, box in enumerate(boxes):
+            calls: Callback = box
+            if executor is not None:
+                calls = _ExecutorCalls(box, (run, number), executor)
+            elif processes.most and not box.vectorized:
+                calls = SharedCalls(box, (run, number), processes)
+            routes[box] = _CheckedFirst(box, calls) if isinstance(box, BoxGradient) else calls
+        machine.callbacks[:] = [routes.get(each, each) for each in machine.callbacks]
+        yield

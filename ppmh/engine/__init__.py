@@ -1,0 +1,1 @@
+"""Running a kernel: the start, warm-up, blocks of draws and checkpoints."""

@@ -1,0 +1,52 @@
+"""The entries that hold a result. They need no model, and every release reads them."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from ppmh.engine.checkpoint.store import Entry, Store
+from ppmh.results.inference_data import SAMPLE_DIMS, dataset, inference_data
+
+
+def group_entry(name: str, group: Any) -> Entry:
+    """Describe a dataset that has no draws yet: its variables, dimensions and labels."""
+    variables = {key: list(x.dims) for key, x in group.data_vars.items()}
+    labelled = [dim for dim in group.coords if dim not in SAMPLE_DIMS]
+    arrays = [group[key].values for key in (*variables, *labelled)]
+    plain = [x.astype(str) if x.dtype == object else x for x in arrays]
+    return Entry("group", {"group": name, "variables": variables, "coords": labelled}, plain)
+
+
+def _joined(described: Entry, blocks: list[list[Any]], attrs: Mapping[str, Any]) -> Any:
+    variables = described.meta["variables"]
+    arrays = dict(zip(variables, described.arrays, strict=False))
+    coords = dict(zip(described.meta["coords"], described.arrays[len(variables) :], strict=True))
+    for name in reversed(variables) if blocks else ():
+        arrays[name] = np.concatenate([block.pop() for block in blocks], axis=1)
+    leading = SAMPLE_DIMS if any(dims[:1] == ["chain"] for dims in variables.values()) else ()
+    dims = {name: own[len(leading) :] for name, own in variables.items()}
+    return dataset(arrays, leading, dims, coords, **attrs)
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Any:
+    """Return the draws in a checkpoint as ArviZ inference data, even while its run goes on."""
+    described: dict[str, Entry] = {}
+    blocks: dict[str, list[list[Any]]] = {}
+    with closing(Store(path, writing=False)) as store:
+        if store.state is None:
+            raise store.refusal("is empty: no run has saved to it yet.")
+        for entry in store.entries():
+            if entry.kind == "group":
+                described[entry.meta["group"]] = entry
+            elif entry.kind == "draws":
+                blocks.setdefault(entry.meta["group"], []).append(list(entry.arrays))
+    attrs = {"posterior": store.state.meta["attrs"]}
+    return inference_data(
+        {
+            name: _joined(entry, blocks.get(name, []), attrs.get(name, {}))
+            for name, entry in described.items()
+        }
+    )

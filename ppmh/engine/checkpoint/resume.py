@@ -1,0 +1,276 @@
+"""Saves a run as it goes, and brings a new run to where the saved one was.
+
+The proposals' warm-ups are generators, which cannot be stored. They are replayed instead: each
+saved window is shown to them again, with the chains as they were at its end. A thread writes
+the file while the chains go on.
+"""
+
+import itertools
+import sqlite3
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from ppmh._errors import warn
+from ppmh.engine.chains import Table
+from ppmh.engine.checkpoint.fingerprint import Fingerprint, Witnesses
+from ppmh.engine.checkpoint.read import group_entry
+from ppmh.engine.checkpoint.store import CheckpointWarning, Entry, Store
+from ppmh.engine.run import Run
+from ppmh.engine.start.initvals import Wishes
+from ppmh.graph import Array, Node
+
+SAVE_SECONDS, _LONGEST_WAIT = 1.0, 5.0  # costly saves are spaced out, up to the second figure
+_ENTRY_BYTES = 1 << 22
+
+
+class Checkpoint:
+    """Holds the file from construction until `close`. `entropy` is the stored seed, if any."""
+
+    def __init__(self, path: Any) -> None:
+        self.store = store = Store(path, writing=True)
+        self._resumes = bool(store.state and store.state.meta["started"])
+        self._stored = store.entries()
+        try:
+            self._header = next(self._stored) if self._resumes else None
+        except BaseException:
+            store.close()
+            raise
+        self.entropy = self._header.meta["settings"]["random_seed"] if self._header else None
+        self._pending: list[Entry] = []
+        self._window_rows = self._draws = 0  # those that are saved or pending
+        self._due, self._failing = 0.0, False
+        self._place: tuple[int, ...] | None = None  # where the run was at the last save
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self.store.close()
+
+    def attach(self, run: Run) -> None:
+        """Bring the run to the saved place, if any, and save it between its blocks from now on."""
+        self.run, self._witnesses = run, Witnesses(run.chains.machine)
+        prints = _fingerprints(run)
+        if self._header is not None:
+            self._compare(self._header, prints)
+            self._replay()
+        else:
+            self._begin(prints)
+        run.warm_up.on_window, run.on_rest = self._end_window, self._rest
+
+    def _begin(self, prints: Mapping[str, Fingerprint]) -> None:
+        meta = {
+            "version": sys.modules["ppmh"].__version__,
+            "settings": self.run.settings.identity(),
+            "fingerprints": {part: each.digest for part, each in prints.items()},
+        }
+        self.store.count = 0  # a run that never found its start left nothing to keep
+        self._pending = [Entry("run", meta, [each.sums for each in prints.values()])]
+        self._pending += [group_entry(*named) for named in self.run.groups().items()]
+        self._submit(Entry("state", {"started": False, "attrs": self.run.attrs()}), None)
+        self._await_writer()
+        self._due = 0.0
+
+    def _compare(self, header: Entry, prints: Mapping[str, Fingerprint]) -> None:
+        stored = header.meta["settings"]
+        for name, value in self.run.settings.identity().items():
+            if stored.get(name) != value:
+                shown = f"{name}={stored.get(name)!r:.200}, not {value!r:.200}"
+                raise self._mismatch("another `random_seed`" if name == "random_seed" else shown)
+        saved = zip(header.meta["fingerprints"].items(), header.arrays, strict=True)
+        for (part, digest), sums in saved:
+            if part not in prints or not prints[part].matches(digest, sums):
+                raise self._mismatch(f"different {part}")
+
+    def _mismatch(self, difference: str) -> Exception:
+        assert self._header is not None
+        version, fix = self._header.meta["version"], "Repeat the call that made it"
+        if version != sys.modules["ppmh"].__version__:
+            difference += f", or ppmh {version}, which made it, samples in another way"
+            fix += f" with ppmh {version}"
+        return self.store.refusal(
+            f"belongs to a run with {difference}. {fix}, or choose another path; "
+            "pm.read_checkpoint still reads its draws."
+        )
+
+    def _replay(self) -> None:
+        run, state = self.run, self.store.state
+        assert state is not None
+        run.reserve(state.meta["draws"])
+        rows = dict.fromkeys(run.recorded, 0)
+        for entry in self._stored:
+            window = run.warm_up.window
+            if entry.kind == "window":  # its draws, if they are kept, come next
+                window.filled = self._load(window, self._watched(), window.filled, entry.arrays)
+            elif entry.kind == "adaptation":
+                if entry.meta["length"] != window.length:
+                    raise self._mismatch("a different warm-up")
+                window.filled = window.length
+                run.chains.restore(entry.arrays)
+                run.chains.rng.bit_generator.state = entry.meta["rng"]
+                run.warm_up.adapt()
+            elif entry.kind == "draws":
+                group = entry.meta["group"]
+                nodes = list(run.recorded[group.removeprefix("warmup_")].values())
+                if group in rows:
+                    rows[group] = self._load(run.table, nodes, rows[group], entry.arrays)
+                else:
+                    self._load(
+                        window, nodes, entry.meta["first"] - run.warm_up.earlier, entry.arrays
+                    )
+        self._window_rows = run.warm_up.window.filled = state.meta["window_rows"]
+        self._draws = run.table.filled = state.meta["draws"]
+        arrays = iter(state.arrays)
+        run.chains.restore(list(itertools.islice(arrays, len(run.plan.program.inputs))))
+        run.chains.rng.bit_generator.state = state.meta["rng"]
+        for number, count in state.meta["witnesses"]:
+            self._witnesses.calls[number] = list(itertools.islice(arrays, count))
+        if function := self._witnesses.changed():
+            raise self._mismatch(f"a different model or data: {function} gave other results")
+        run.began -= state.meta["attrs"]["sampling_time"]
+        run.chains.at_rest = run.is_started = True
+        self._place, self._due = self._where(), time.monotonic() + SAVE_SECONDS
+
+    def _load(
+        self, table: Table, nodes: Sequence[Node], first: int, arrays: Sequence[Array]
+    ) -> int:
+        end = first + arrays[0].shape[1]
+        if len(nodes) != len(arrays) or end > table.length:
+            raise self._mismatch("a different warm-up")
+        for node, array in zip(nodes, arrays, strict=True):
+            table.records[node][:, first:end] = array
+        return end
+
+    def _watched(self) -> list[Node]:
+        """Return what the proposals will see of this window."""
+        warm_up = self.run.warm_up
+        return list(dict.fromkeys(self.run.plan.watched.values())) if warm_up.adapts else []
+
+    def _queue_rows(self) -> None:
+        """Add the rows that are new since the last call to the pending entries."""
+        run, window = self.run, self.run.warm_up.window
+        new = range(self._window_rows, window.filled)
+        for _, arrays in _pieces(window, self._watched(), new):
+            self._pending.append(Entry("window", {}, [x.copy() for x in arrays]))
+        parts = [("", run.table, range(self._draws, run.table.filled), 0)]
+        if run.warm_up.keep:
+            parts.append(("warmup_", window, new, run.warm_up.earlier))
+        for (prefix, table, rows, offset), group in itertools.product(parts, run.recorded):
+            for first, arrays in _pieces(table, list(run.recorded[group].values()), rows):
+                meta = {"group": prefix + group, "first": offset + first}
+                self._pending.append(Entry("draws", meta, arrays))
+        self._window_rows, self._draws = window.filled, run.table.filled
+
+    def _end_window(self) -> None:
+        chains = self.run.chains
+        chains.at_rest = False  # until the proposals have adapted, as this entry says
+        self._queue_rows()
+        meta = {"length": self.run.warm_up.window.length, "rng": chains.rng.bit_generator.state}
+        self._pending.append(Entry("adaptation", meta, chains.inputs()))
+        self._window_rows = 0
+        self._witnesses.forget_proposals()
+
+    def _rest(self) -> None:
+        self._witnesses.note()
+        if time.monotonic() >= self._due:
+            self._begin_save()
+
+    def _where(self) -> tuple[int, ...]:
+        run = self.run
+        made = int(run.chains[run.plan.made])
+        return run.warm_up.done, run.warm_up.finished, run.table.filled, made
+
+    def save(self) -> None:
+        """Save what is new, if the chains are at rest, and wait until it is on the disk."""
+        self._begin_save()
+        self._await_writer()
+
+    def _begin_save(self) -> None:
+        self._await_writer()
+        run, chains, calls = self.run, self.run.chains, self._witnesses.calls
+        if not chains.at_rest or self._where() == self._place:
+            return
+        chains.at_rest = False
+        self._queue_rows()
+        meta = {
+            "started": True,
+            "attrs": run.attrs(),
+            "draws": self._draws,
+            "window_rows": self._window_rows,
+            "rng": chains.rng.bit_generator.state,
+            "witnesses": [(number, len(call)) for number, call in calls.items()],
+        }
+        arrays = [*chains.inputs(), *itertools.chain(*calls.values())]
+        self._submit(Entry("state", meta, arrays), self._where())
+        chains.at_rest = True
+
+    def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:
+        began, entries = time.monotonic(), self._pending.copy()
+        longest = _LONGEST_WAIT * SAVE_SECONDS
+        sizes = [sum(x.nbytes for x in entry.arrays) for entry in (state, *entries)]
+
+        def write() -> None:
+            try:
+                self.store.save(entries, state)
+                del self._pending[: len(entries)]
+                self._place, self._failing = place, False
+            finally:
+                # Draws cost the same whenever they are written; only the state is written again.
+                repeated = (time.monotonic() - began) * sizes[0] / max(sum(sizes), 1)
+                self._due = began + min(max(SAVE_SECONDS, 50 * repeated), longest)
+
+        self._due = began + longest  # by then the chains wait for a disk that lags behind
+        self._writing = self._writer.submit(write)
+
+    def _await_writer(self) -> None:
+        if (writing := self._writing) is None:
+            return
+        wait([writing])  # if Ctrl-C ends this, the last save must wait again, or repeat entries
+        self._writing = None
+        try:
+            writing.result()
+        except sqlite3.DatabaseError as error:
+            was_failing, self._failing = self._failing, True
+            if not was_failing:
+                warn(
+                    f"The checkpoint {self.store.path} could not be saved: {error}. It keeps its "
+                    "last save. The run goes on in memory and will try again, so free some space.",
+                    CheckpointWarning,
+                )
+
+
+def _pieces(table: Table, nodes: Sequence[Node], rows: range) -> Iterator[tuple[int, list[Array]]]:
+    """Cut some rows into entries of moderate size. Yield the first row and the arrays of each."""
+    if nodes and rows:
+        arrays = [table.records[node] for node in nodes]
+        step = max(1, _ENTRY_BYTES // max(1, sum(array[:, 0].nbytes for array in arrays)))
+        for first in rows[::step]:
+            yield first, [array[:, first : min(first + step, rows.stop)] for array in arrays]
+
+
+def _fingerprints(run: Run) -> dict[str, Fingerprint]:
+    """Return what must not change, under the words that a refusal uses."""
+    plan, target = run.plan, run.plan.target
+    data, model, starts, sampler = (Fingerprint() for _ in range(4))
+    for name, value in target.observed.items():
+        data.add_text(name)
+        data.add_exactly(np.asarray(value, float))
+    model.add_text([term.name for term in target.terms if term.role != "jacobian"])
+    wishes = Wishes(target, run.settings.initvals, run.settings.chains, np.random.default_rng(0))
+    for unknown in target.unknowns.values():
+        starts.add_roughly(wishes.values.get(unknown, 0))
+    outputs = [node for entry in plan.program.entries for node in entry.outputs]
+    sampler.add_graph(outputs, plan.program.inputs)
+    for value in (target.settings | target.memories).values():
+        sampler.add_roughly(value)
+    return {
+        "data": data,
+        "variables in its model": model,
+        "starting values": starts,
+        "model, data or sampler settings": sampler,
+    }

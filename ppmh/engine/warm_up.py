@@ -1,0 +1,136 @@
+"""Burn-in and adaptation. When it ends, the transition is fixed."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ppmh.engine.chains import Chains, Table
+from ppmh.graph import Array, Node
+from ppmh.proposals.adaptation.statistics import sweeps_per_draw
+from ppmh.proposals.base import Window, interleave
+
+_blas_lock = threading.Lock()
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _adapting() -> Iterator[None]:
+    """BLAS threads gain nothing on these small matrices, and would spin beside the chains."""
+    with _blas_lock, _blas().limit(limits=1), np.errstate(all="ignore"):
+        yield
+
+
+class WarmUp:
+    """The warm-up of started chains, which can be advanced by any number of iterations.
+
+    It lasts `tune` iterations, or as many as the proposals ask for. Once it is `finished`,
+    `sweeps` is the number of transitions to make per draw. Every window also records the nodes
+    in `keep`, and `on_window` sees it when it is full, before the proposals do.
+    """
+
+    def __init__(self, chains: Chains, tune: int | None, keep: Sequence[Node] = ()) -> None:
+        self.chains, self.tune, self.keep = chains, tune, keep
+        self.finished, self.sweeps = False, 1
+        self.window = chains.table(keep, 0)
+        self.on_window: Callable[[], None] = lambda: None
+        self.earlier = 0  # iterations before this window
+        self._kept: list[dict[Node, Array]] = []
+        self._schedule: Generator[int, Window, None] | None = None
+        self._wanted: int | None = None
+        self._recent: Array | None = None
+        _blas()  # its search of the loaded libraries is not sampling time
+
+    @property
+    def done(self) -> int:
+        return self.earlier + self.window.filled
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the proposals will see the present window."""
+        return self._wanted is not None
+
+    def advance(self, iterations: int | None = None) -> None:
+        """Run that many iterations, or all the rest. It runs fewer if warm-up ends first."""
+        stop = math.inf if iterations is None else self.done + iterations
+        while not self.finished:
+            window = self.window
+            self.chains.fill(window, int(min(window.length, stop - self.earlier)))
+            if window.filled < window.length:
+                return
+            self.on_window()
+            self.adapt()
+
+    def adapt(self) -> None:
+        """Show the full window to the proposals, and open the next one."""
+        chains, plan, full = self.chains, self.chains.plan, self.window
+        chains.at_rest = False
+        earlier = self.earlier + full.length
+        chains.remaining = None if self.tune is None else self.tune - earlier
+        if self.tune != 0:
+            with _adapting():
+                self._ask(full)
+        if chains.remaining == 0:
+            self.cut_short()
+        if self._wanted is None:
+            window = chains.table(self.keep, chains.remaining or 0)
+        else:
+            length = min(self._wanted, chains.remaining or self._wanted)
+            window = chains.table([*self.keep, *plan.watched.values()], length)
+        if self.keep:
+            self._kept.append({node: full.records[node] for node in self.keep})
+        self.window, self.earlier = window, earlier
+        if window.length == 0:
+            self._finish()
+        chains.at_rest = True
+
+    def cut_short(self) -> None:
+        """Make the proposals give up the moves that only warm-up may use."""
+        if self._schedule:
+            self._schedule.close()
+        self._wanted = None
+
+    def _ask(self, full: Table) -> None:
+        plan = self.chains.plan
+        if self._schedule is None:
+            warm_ups = {f"{n}/": each.warm_up(self.chains) for n, each in enumerate(plan.proposals)}
+            self._schedule = interleave(warm_ups)
+            self._wanted = next(self._schedule, None)
+        elif self._wanted is not None:
+            window = {name: full.records[node] for name, node in plan.watched.items()}
+            if plan.paced and full.length >= 20:
+                self._recent = window["pace/position"]
+            try:
+                self._wanted = self._schedule.send(window)
+            except StopIteration:
+                self._wanted = None
+
+    def _finish(self) -> None:
+        if self._recent is not None:
+            with _adapting():
+                self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.target)
+        self.chains[self.chains.plan.tuning] = False
+        self.finished, self._recent = True, None
+
+    def kept(self) -> Table:
+        """Return the records of `keep` from every iteration so far."""
+        last = {node: self.window.records[node][:, : self.window.filled] for node in self.keep}
+        records = {x: np.concatenate([each[x] for each in (*self._kept, last)], 1) for x in last}
+        return Table(records, self.done, self.done)
+
+
+def warm_up(chains: Chains, tune: int | None) -> tuple[int, int]:
+    """Run a whole warm-up. Return its length, and the transitions to make per draw."""
+    whole = WarmUp(chains, tune)
+    whole.advance()
+    return whole.done, whole.sweeps

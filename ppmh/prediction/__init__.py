@@ -1,0 +1,17 @@
+"""Draws and densities for every row of a prior or a posterior, all rows at once."""
+
+from ppmh.prediction.likelihood import compute_log_likelihood
+from ppmh.prediction.predictive import (
+    ImplicitFreezeWarning,
+    draw,
+    sample_posterior_predictive,
+    sample_prior_predictive,
+)
+
+__all__ = [
+    "ImplicitFreezeWarning",
+    "compute_log_likelihood",
+    "draw",
+    "sample_posterior_predictive",
+    "sample_prior_predictive",
+]

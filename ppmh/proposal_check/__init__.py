@@ -1,0 +1,1 @@
+"""`check_proposal`: tests by simulation whether a proposal is what it claims."""

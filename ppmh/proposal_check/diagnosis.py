@@ -1,0 +1,188 @@
+"""The checks of a proposal near one point, and the words for what they find."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ppmh.graph import Array
+from ppmh.proposal_check.balance import FEWEST_MOVES, Balance, balance
+from ppmh.proposal_check.harness import Kernel
+from ppmh.proposal_check.reference_density import covering
+
+_PILOT_DRAWS = 1000
+_RARE = 0.01  # a share of candidates that rounding alone may explain
+
+
+class Examination:
+    """`logq(rows)` is the stated density of proposing each row from `point`, if there is one."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        point: Array,
+        logq: Callable[[Array], Array] | None,
+        symmetric: bool,
+        draws: int,
+        level: float,
+    ) -> None:
+        self.kernel, self.point, self.logq, self.symmetric = kernel, point, logq, symmetric
+        self.draws, self.level, self.rng = draws, level, kernel.rng
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.moves = 0
+        self.first, self.first_hastings = self._from_point(_PILOT_DRAWS)
+        if self._can_return():
+            self._check_balance()
+
+    def _from_point(self, count: int) -> tuple[Array, Array]:
+        self.kernel.error = None
+        candidates, log_hastings = self.kernel(np.tile(self.point, (count, 1)))
+        drawn = np.isfinite(candidates).all(axis=1)
+        if not drawn.any() and self.kernel.error:
+            raise self.kernel.error
+        return candidates[drawn], log_hastings[drawn]
+
+    def _can_return(self) -> bool:
+        log_hastings = self.first_hastings[(self.first != self.point).any(axis=1)]
+        one_way, undefined = (log_hastings == -np.inf).mean(), np.isnan(log_hastings).mean()
+        if not len(self.first):
+            self.problems.append("Its candidates are not finite numbers.")
+        elif not len(log_hastings):
+            self.problems.append("It never moves: every candidate is the current value.")
+        elif (impossible := (log_hastings == np.inf).mean()) > _RARE:
+            self.problems.append(
+                f"Its density is zero at {impossible:.0%} of the candidates that it draws. The "
+                "arguments of logq(to, given) may be swapped, or its range may be too narrow."
+            )
+        elif one_way + undefined > 1 - _RARE and one_way >= undefined:
+            self.problems.append(
+                "It cannot return: the reverse of its moves has no density, so they would all be "
+                "rejected. It must be able to propose the current value from each candidate."
+            )
+        elif one_way + undefined > 1 - _RARE:
+            self.problems.append(
+                "Its Hastings term is NaN, so its moves would all be rejected. Its density must "
+                "be finite at the candidates that it draws."
+            )
+        elif one_way + undefined > _RARE:
+            self.notes.append(
+                f"{one_way + undefined:.0%} of its moves have no way back. They are rejected, "
+                "which costs time but is exact."
+            )
+        return not self.problems
+
+    def _neighbourhood(self) -> tuple[Array, Array]:
+        """Return points a few moves away, and moves from them. More elements need more room."""
+        visited = [self.point[None], self.first]
+        for _ in range(1 + min(len(self.point), 40)):
+            count = max(200, _PILOT_DRAWS // len(self.point))
+            candidates, _ = self.kernel(self.rng.choice(visited[-1], count), scored=False)
+            usable = (np.abs(candidates) < 1e100).all(axis=1)
+            if usable.any():
+                visited.append(candidates[usable])
+        if len(self.point) > 1:
+            visited[1] = self.first[:count]
+        return np.vstack(visited[:-1] if len(visited) > 2 else visited), visited[-1]
+
+    def _check_balance(self) -> None:
+        cloud = covering(*self._neighbourhood())
+        before = cloud.draw(self.rng, self.draws)
+        after, log_hastings = self.kernel(before)
+        usable = np.isfinite(after).all(axis=1)
+        if not usable.all():  # where it cannot start from lies outside any target that it serves
+            usable[usable] = np.isfinite(self.kernel(after[usable], scored=False)[0]).all(axis=1)
+        before, after, log_hastings = before[usable], after[usable], log_hastings[usable]
+        ratio, key = (
+            cloud.log_density(after) - cloud.log_density(before),
+            int(self.rng.integers(2**63)),
+        )
+
+        def test(log_hastings: Array) -> Balance:
+            return balance(before, after, ratio, log_hastings, key, self.level / 2)
+
+        stated, shape = test(log_hastings), self._check_shape()
+        self.moves = stated.moves
+        if stated.fails:
+            fixes = [(test(h), words) for h, words in _corrections(before, after, log_hastings)]
+            fixes = sorted((fix for fix in fixes if fix[0].holds), key=lambda fix: fix[0].z)
+            self.problems.append(
+                f"{self._cause(fixes[0][1] if fixes else None, shape, before, after)} Moves and "
+                f"their reverses are out of balance by {stated.z:.0f} standard errors, so the "
+                "posterior would be wrong."
+            )
+        elif shape and shape.fails:
+            self.problems.append(
+                f"Its draws do not follow `logq` (off by {shape.z:.0f} standard errors), though no "
+                "error showed in the Hastings term. Check that both use the same parameters."
+            )
+        elif not stated.holds:
+            self.problems.append(
+                f"It could not be checked: only {stated.moves} of {self.draws} trial moves were "
+                f"accepted, and {FEWEST_MOVES} are needed. It may seldom be able to return. Raise "
+                "`draws`, or check it with fewer elements."
+            )
+
+    def _check_shape(self) -> Balance | None:
+        """Test whether draws from the point follow `logq`, up to a constant, as their target."""
+        whole = (self.first == np.rint(self.first)).all()
+        if self.logq is None or not (whole or np.all(np.diff(np.sort(self.first, 0), axis=0))):
+            return None  # some elements stay put or pile up, so no one density describes them
+        before, _ = self._from_point(max(self.draws // 4, 1))
+        before = before[(before != self.point).any(axis=1)]
+        cloud = covering(self.first[(self.first != self.point).any(axis=1)], before)
+        after = cloud.draw(self.rng, len(before))
+        before, own = before[: len(after)], self.logq(before[: len(after)])
+        if len(np.unique(own)) <= 1:
+            return None  # a constant says nothing of where the draws may land
+        log_hastings = cloud.log_density(before) - cloud.log_density(after)
+        key = int(self.rng.integers(2**63))
+        return balance(before, after, self.logq(after) - own, log_hastings, key, self.level / 2)
+
+    def _cause(self, fix: str | None, shape: Balance | None, before: Array, after: Array) -> str:
+        steps = after - before
+        one_way = ((steps >= 0).all(axis=0) != (steps <= 0).all(axis=0)).any()
+        values, counts = np.unique(after[(steps != 0) & self.kernel.is_real], return_counts=True)
+        claim = "It is declared symmetric, but is not. " if self.symmetric else ""
+        if one_way:
+            return f"{claim}It cannot return: its moves all go the same way."
+        if len(counts) > FEWEST_MOVES and counts.max() > 10:
+            return (
+                f"{claim}Many candidates are exactly {values[counts.argmax()]:g}, as if clipped, "
+                "and such a point has no density. Let candidates leave the support: they are "
+                "rejected for you."
+            )
+        if self.symmetric:
+            hint = f" {fix}" if fix else ""
+            return f"{claim}Give `logq(to, given)` in place of `symmetric=True`.{hint}"
+        if shape and shape.holds:
+            constant = (
+                "`logq` has the right shape, but lacks a constant that depends on `given`. After "
+                "truncation or redrawing, subtract the log-probability of the allowed range; "
+                "with a scale that depends on `given`, subtract its logarithm."
+            )
+            return f"Two causes fit the trials. {fix} Or else {constant}" if fix else constant
+        return fix or (
+            "Its Hastings term does not match its draws. Look for swapped arguments, a missing "
+            "Jacobian, a missing truncation constant or different parameters."
+        )
+
+
+def _corrections(before: Array, after: Array, stated: Array) -> Iterator[tuple[Array, str]]:
+    """Yield the Hastings terms that common mistakes would have spoilt, each with its words."""
+    if np.any(np.abs(stated) > 1e-9):
+        yield (
+            -stated,
+            "The Hastings term has the wrong sign, as when the arguments of logq(to, given) are "
+            "swapped: it must be log q(current | candidate) - log q(candidate | current).",
+        )
+        yield np.zeros_like(stated), "Its draws are symmetric, but its stated density is not."
+    logs = np.log(np.abs(after / before))
+    for jacobian, scale, term in (
+        (logs, "log", "log(to)"),
+        (logs + np.log((1 - after) / (1 - before)), "logit", "log(to * (1 - to))"),
+    ):
+        yield (
+            stated + np.where(after == before, 0.0, jacobian).sum(axis=1),
+            f"A Jacobian is missing: it steps on the {scale} scale, so the density of the "
+            f"candidate itself needs the term -{term}.",
+        )

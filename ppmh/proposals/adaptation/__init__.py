@@ -1,0 +1,1 @@
+"""What warm-ups share: their schedule and their measures of mixing."""

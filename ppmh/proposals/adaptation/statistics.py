@@ -1,0 +1,57 @@
+"""A quick measure of how fast chains move, for decisions during warm-up."""
+
+import math
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppmh.graph import Array
+from ppmh.graph.rewrites import cost
+from ppmh.target.target import Target
+
+_MOST_SWEEPS = 24
+_COLUMNS_IN_CACHE = 64
+_costs: weakref.WeakKeyDictionary[Target, int] = weakref.WeakKeyDictionary()
+
+
+def _centred_series(draws: Array) -> Iterator[Array]:
+    for start in range(0, draws.shape[2], _COLUMNS_IN_CACHE):
+        columns = draws[..., start : start + _COLUMNS_IN_CACHE]
+        centred = columns - columns.mean(axis=1, keepdims=True)
+        sizes = np.abs(centred)
+        yield np.concatenate([centred, sizes - sizes.mean(axis=1, keepdims=True)], axis=2)
+
+
+def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
+    """Return the largest lag-1 autocorrelation of any column, or of its distance from the mean.
+
+    `draws` is shaped (chain, draw, column). Columns that barely change are left out. The
+    largest of many estimates is too high by chance; `errors=-1` takes that much off.
+    """
+    count, slowest = draws.shape[0] * draws.shape[1], 0.0
+    for series in _centred_series(draws):
+        jumps = series[:, 1:] - series[:, :-1]
+        spread = np.einsum("cdk,cdk->k", series, series)
+        usable = (np.count_nonzero(jumps, axis=(0, 1)) >= 8) & (spread > 0)
+        if usable.any():
+            travelled = np.einsum("cdk,cdk->k", jumps, jumps)[usable] / spread[usable]
+            slowest = max(slowest, 1 - travelled.min() / 2)
+    error = math.sqrt(2 * math.log(2 * draws.shape[2]) / count) * (1 - slowest**2)
+    return min(max(slowest + errors * error, 0.0), 0.99)
+
+
+def sweeps_per_draw(positions: Array, target: Target) -> int:
+    """Return how many transitions leave successive draws only weakly correlated.
+
+    A cheap transition is worth repeating more, since storing a draw then costs as much.
+    """
+    if target not in _costs:
+        _costs[target] = cost(*target.cached)
+    tolerated = min(0.25, 0.02 + _costs[target] / 100_000)
+    slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -0.5)
+    if slowest <= tolerated:
+        return 1
+    # Correlation that one transition leaves tends to fade more slowly than its powers.
+    wanted = min(tolerated, 0.1)
+    return min(_MOST_SWEEPS, round(0.3 + math.log(wanted) / math.log(slowest)))

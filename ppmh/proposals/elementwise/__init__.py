@@ -1,0 +1,1 @@
+"""Proposals that decide on each element of a variable separately."""

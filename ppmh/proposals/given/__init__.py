@@ -1,0 +1,1 @@
+"""Proposals that the user spells out, which are used exactly as given."""

@@ -1,0 +1,86 @@
+"""The current value plus an increment, exactly as given."""
+
+from typing import Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import FLOAT, Node, Noise, as_array
+from ppmh.graph.count_noise import CountNoise
+from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
+from ppmh.proposals.given.from_distribution import fitted, is_distribution, require_free_elements
+from ppmh.target.point import Point
+
+
+class RandomWalk(Proposal):
+    """Adds a draw from `increment`, or a normal step with sd `scale` or covariance `cov`.
+
+    A lopsided increment is corrected. Normal steps are rounded for integer variables. Several
+    variables are treated as one vector. Nothing adapts.
+    """
+
+    unconstrained = False
+    stretch: Any = 1  # tempering lengthens the steps of its hot rungs
+
+    def __init__(self, increment: Any = None, *, scale: Any = None, cov: Any = None) -> None:
+        if sum(option is not None for option in (increment, scale, cov)) > 1:
+            raise ValueError("Give RandomWalk only one of an increment, `scale` and `cov`.")
+        if not (increment is None or is_distribution(increment)):
+            raise TypeError(
+                f"RandomWalk's increment must be a distribution, not {increment!r}. For a normal "
+                "step, write RandomWalk(scale=...)."
+            )
+        self.increment = increment
+        self.scale = as_array(1.0 if scale is None else scale)
+        if not (np.isfinite(self.scale) & (self.scale > 0)).all():
+            raise ValueError(f"RandomWalk got scale={scale}. It must be positive and finite.")
+        self.factor = None if cov is None else self._factor(np.atleast_2d(as_array(cov)))
+
+    @staticmethod
+    def _factor(cov: Any) -> Any:
+        symmetric = cov.ndim == 2 and cov.shape == cov.T.shape and np.allclose(cov, cov.T)
+        if not symmetric or np.linalg.eigvalsh(cov)[0] <= 0:
+            raise ValueError(
+                f"RandomWalk got cov={cov}. It must be symmetric and positive definite."
+            )
+        return np.linalg.cholesky(cov)
+
+    def setup(self, block: Block) -> None:
+        values = [unknown.value for unknown in block.unknowns]
+        self.like = values[0] if len(values) == 1 else flatten(values)
+        if self.increment is None:
+            require_free_elements(block.unknowns)
+        if self.increment is not None:
+            self.increment = fitted(self.increment, block.unknowns).map(block.target.resolve)
+        elif self.factor is not None and len(self.factor) != self.like.size:
+            raise ValueError(
+                f"RandomWalk's cov has shape {self.factor.shape}, but {block} has "
+                f"{self.like.size} elements. Give a square matrix of that size."
+            )
+        elif self.scale.ndim > max(self.like.ndim, 1) or any(
+            have not in (1, want)
+            for have, want in zip(self.scale.shape[::-1], (*self.like.shape[::-1], 1), strict=False)
+        ):
+            raise ValueError(
+                f"RandomWalk's scale has shape {self.scale.shape}, but {block} has shape "
+                f"{self.like.shape}. Give one number, or one per element."
+            )
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        if self.increment is not None:
+            step = self.increment.map(point.__getitem__).sample(CountNoise(noise.key()))
+        elif self.factor is not None:
+            step = self.factor @ noise.standard_normal(self.like.size)
+        else:
+            step = self.scale * noise.standard_normal(self.like.shape)
+        old = self.block.values(point)
+        new = [
+            x + (part if x.dtype == FLOAT else m.cast(m.rint(part), x.dtype))
+            for x, part in zip(old, unflatten(m.ravel(self.stretch * step), old), strict=True)
+        ]
+        candidate = self.block.candidate(point, new, noise)
+        if self.increment is not None:
+            log_q_forward = self.increment.map(point.__getitem__).logp(step)
+            log_q_reverse = self.increment.map(candidate.point.__getitem__).logp(-step)
+            candidate.log_hastings += m.sum(log_q_reverse - log_q_forward)
+        return candidate

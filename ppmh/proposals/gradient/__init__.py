@@ -1,0 +1,1 @@
+"""Proposals that follow the gradient."""

@@ -1,0 +1,1 @@
+"""Adaptive proposals that only evaluate the density."""

@@ -1,0 +1,1 @@
+"""Draws as inference data, their diagnostics, and CSV files."""

@@ -1,0 +1,71 @@
+"""Draws as a CSV file."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from ppmh.results.columns import chosen_columns, variables
+
+_CELLS_AT_ONCE = 50_000
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def _text(label: Any) -> str:
+    """Quote a cell. An apostrophe keeps a spreadsheet from running it as a formula."""
+    text = str(label)
+    if text.lstrip().startswith(_FORMULA_STARTS):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _cells(values: Any) -> Any:
+    return values if values.dtype.kind in "fiub" else np.vectorize(_text, [object])(values)
+
+
+def _opened(path: Any) -> Any:
+    if not isinstance(path, str | os.PathLike):
+        return contextlib.nullcontext(path)
+    path = Path(path).expanduser()
+    return _OPENERS.get(path.suffix.lower(), open)(path, "wt", encoding="utf-8", newline="")
+
+
+def to_csv(
+    result: Any,
+    path: str | os.PathLike[str] | TextIO,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    group: str = "posterior",
+) -> None:
+    """Write one row per chain and draw, and one column per element, at full precision.
+
+    Args:
+        result: What `pm.sample` or a prediction returned.
+        path: A file name or an open text file. A name ending in .gz, .bz2 or .xz is compressed.
+        var_names: Variables, or elements such as "beta[0]"; all by default.
+        group: The group to write, such as "sample_stats" or "posterior_predictive".
+    """
+    available = variables(result, group)
+    columns, first = chosen_columns(available, var_names), next(iter(available.values()))
+    header = ["chain", "draw", *(name for each in columns for name in each.names)]
+    chains, draws = (_cells(first[dim].values) for dim in ("chain", "draw"))
+    arrays = [_cells(each.values) for each in columns]
+    row = ",".join(["%s"] * len(header)) + "\n"  # a float's str is the shortest that is exact
+    rows_at_once = max(_CELLS_AT_ONCE // len(header), 1)
+
+    with _opened(path) as file:
+        file.write(",".join(map(_text, header)) + "\n")
+        for number, chain in enumerate(chains.tolist()):
+            for start in range(0, len(draws), rows_at_once):
+                rows = slice(start, start + rows_at_once)
+                count = len(draws[rows])
+                parts = [np.full(count, chain), draws[rows], *(x[number, rows] for x in arrays)]
+                cells = np.hstack([part.reshape(count, -1) for part in parts], dtype=object)
+                file.write(row * count % tuple(cells.ravel().tolist()))

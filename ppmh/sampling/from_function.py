@@ -1,0 +1,102 @@
+"""`mh_sample`: sampling a log-density that is a plain function."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ppmh.black_boxes.box import BlackBox
+from ppmh.distributions import Distribution
+from ppmh.distributions.supports import REAL, Integers, Support
+from ppmh.graph import BOOL, FLOAT, INT, Array, Node, as_array, as_node
+from ppmh.kernel.step import MetropolisHastings
+from ppmh.model import Model, Potential
+from ppmh.proposals import RandomWalk
+from ppmh.sampling.mcmc import sample
+
+_log = logging.getLogger("ppmh")
+_WRITE_A_REAL = "`initial` holds integers, so x does too. For a real x, write 1.0 rather than 1."
+
+
+class _Anything(Distribution):
+    """A flat prior on all reals or all integers."""
+
+    def configure(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    @property
+    def support(self) -> Support:
+        return REAL if self.dtype == FLOAT else Integers()
+
+    def density(self, x: Node) -> Node:
+        return as_node(0.0)
+
+    def typical(self) -> Node:
+        return as_node(0)
+
+
+def mh_sample(
+    logp: Callable[[Any], Any],
+    initial: Any,
+    draws: int = 1000,
+    *,
+    proposal: Any = None,
+    vectorized: bool = False,
+    grad: Callable[[Any], Any] | None = None,
+    rng: bool = False,
+    **options: Any,
+) -> Any:
+    """Draw from the density `exp(logp(x))`, which need not be normalised.
+
+    Args:
+        logp: Takes a value shaped like `initial` and returns a float, -inf outside the support.
+        initial: Where every chain starts. Integers stay integers, so write 1.0 for a real.
+        draws: Draws kept per chain.
+        proposal: Any form that `MetropolisHastings` takes.
+        vectorized: Whether `logp` takes one row per chain and returns one value for each.
+        grad: The gradient of `logp`, shaped like `initial`. The default proposal then uses it.
+        rng: Whether `logp` is a noisy estimate that takes a NumPy generator as `rng=`.
+        **options: Those of `sample`. The result's variable is `x`. `initvals` may list a start
+            for each chain.
+    """
+    if not callable(logp):
+        raise TypeError(f"`logp` is {logp!r:.60}. Pass a function: mh_sample(logp, initial).")
+    if "step" in options or "model" in options:
+        raise TypeError("mh_sample makes its own model and step. Pass `proposal=` instead.")
+    start = _start(initial)
+    if start.dtype == INT and grad is not None:
+        raise ValueError(f"Integers have no gradient. {_WRITE_A_REAL}")
+    if start.dtype == INT and isinstance(proposal, RandomWalk) and proposal.increment is None:
+        _log.warning("RandomWalk's normal steps are rounded. %s", _WRITE_A_REAL)
+    if isinstance(starts := options.get("initvals"), list | tuple | np.ndarray):
+        options["initvals"] = [
+            x if x is None or isinstance(x, Mapping) else {"x": x} for x in starts
+        ]
+        options.setdefault("chains", len(starts))
+    with Model() as model:
+        x = _Anything("x", start.dtype, shape=start.shape, initval=start)
+        Potential("logp", BlackBox(logp, x, grad=grad, rng=rng, vectorized=vectorized))
+    try:
+        return sample(draws, step=MetropolisHastings([x], proposal), model=model, **options)
+    except ValueError as error:
+        # These speak of a model, which this caller never wrote.
+        fault = str(error).rpartition(". ")[0]
+        if fault.startswith("No valid start"):
+            fault = fault.replace("the log-density of 'logp'", "`logp`")
+            error.args = (f"{fault}. Choose `initial` or `initvals` where `logp` is finite.",)
+        elif "'x' is discrete" in fault:
+            error.args = (f"{fault}. {_WRITE_A_REAL}",)
+        raise
+
+
+def _start(initial: Any) -> Array:
+    """Return `initial` as an array of reals or integers."""
+    problem = f"`initial` is {initial!r:.80}. It must be a finite number or an array of them."
+    try:
+        start = as_array(initial)
+    except (TypeError, ValueError):
+        raise TypeError(problem) from None
+    if not start.size or not np.isfinite(start).all():
+        raise ValueError(problem)
+    return start.astype(INT) if start.dtype == BOOL else start

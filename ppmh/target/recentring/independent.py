@@ -1,0 +1,69 @@
+"""Re-centring of independent elements."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import Array, Node, as_node, gradient
+from ppmh.target.recentring.base import Recentring
+
+if TYPE_CHECKING:
+    from ppmh.target.target import Target, Unknown
+
+
+def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> Any:
+    """Return the mean and standard deviation of x given all else."""
+    shrinkage = 1 / (1 + precision * scale**2)
+    return loc + scale**2 * shrinkage * (pull - precision * loc), scale * np.sqrt(shrinkage)
+
+
+class Independent(Recentring):
+    """A centred model has an unknown prior scale, and a non-centred one an unknown gain."""
+
+    by_element = True
+
+    def __init__(self, target: Target, unknown: Unknown) -> None:
+        x, prior = unknown.coordinate, unknown.dist.location_scale()
+        assert prior is not None
+        super().__init__(target, unknown, [x, *prior], x)
+
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        mean, self.spread = _moments(*parts, precision, pull)  # type: ignore[call-arg]
+        return mean + self.spread * coordinate, m.log(self.spread)
+
+    def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
+        mean, spread = _moments(*parts[1:], precision, pull)  # type: ignore[call-arg]
+        return (parts[0] - mean) / spread
+
+    def slope(self, coordinate_slope: Node) -> Node:
+        # Taken from the coordinate's slope, this allows for the maps of the levels below.
+        own = [t.elements.sum() for t in self.target.terms if t.name == self.unknown.name]
+        (prior_slope,) = gradient(sum(own, as_node(0.0)), [self.unknown.coordinate])
+        return (coordinate_slope - prior_slope) / self.spread
+
+
+class Rotated(Independent):
+    """Elements with one prior, seen through a known matrix: ridge regression, splines, kernels.
+
+    Along the matrix's singular vectors the data's curvature is nearly diagonal, and a spherical
+    prior looks the same.
+    """
+
+    def __init__(self, target: Target, unknown: Unknown, matrix: Array) -> None:
+        x, prior = unknown.coordinate, unknown.dist.location_scale()
+        assert prior is not None
+        self.axes = as_node(np.linalg.eigh(matrix.T @ matrix)[1])
+        loc = m.broadcast_to(prior[0], x.shape) @ self.axes
+        effect = x @ self.axes
+        Recentring.__init__(self, target, unknown, [effect, loc, prior[1]], effect)
+
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        rotated, log_jacobian = super().restored(coordinate, parts, precision, pull)
+        return self.axes @ rotated, log_jacobian

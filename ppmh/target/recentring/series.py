@@ -1,0 +1,72 @@
+"""Re-centring of a series `y[t] = weight[t] y[t-1] + drift[t] + scale[t] w[t]`.
+
+The map is a Kalman smoother's: a backward pass gathers what later data says of each y[t], and a
+forward pass then draws each step from it. Both take time linear in the length.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppmh import math as m
+from ppmh.graph import Node, as_node
+from ppmh.graph.recurrences import damped_recurrence, delayed, linear_recurrence
+from ppmh.target.recentring.base import Recentring, data_slope
+
+if TYPE_CHECKING:
+    from ppmh.target.target import Target, Unknown
+
+
+def _looking_ahead(weight: Node, drift: Node, scale: Node, precision: Any, pull: Any) -> list[Node]:
+    """Return the precision and pull of the data from t onwards on y[t], and the shrinkage."""
+    weight, drift, variance, precision, pull = (
+        as_node(series)[..., ::-1] for series in (weight, drift, m.square(scale), precision, pull)
+    )
+    precision = damped_recurrence(precision, m.square(delayed(weight)), delayed(variance))
+    shrinkage = 1 / (1 + variance * precision)
+    passed = weight * shrinkage
+    pull = linear_recurrence(delayed(passed), pull - delayed(passed * precision * drift))
+    return [series[..., ::-1] for series in (precision, pull, shrinkage)]
+
+
+class Series(Recentring):
+    """Its parts are (variable, weight, drift, scale, loc, spread).
+
+    A centred variable is the series itself. Otherwise it is the steps: `loc + spread w`.
+    """
+
+    def __init__(self, target: Target, unknown: Unknown, parts: list[Any], series: Node) -> None:
+        x = unknown.coordinate
+        self.centred = series is x
+        parts = [m.broadcast_to(m.cast(part, float), x.shape) for part in parts]
+        super().__init__(target, unknown, [x, *parts], series)
+        self.plain_slope = data_slope(target, unknown, series)
+
+    def restored(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        weight, drift, scale, loc, spread = parts
+        precision, pull, shrinkage = _looking_ahead(weight, drift, scale, precision, pull)
+        noise = m.sqrt(shrinkage) * coordinate
+        steps = shrinkage * (drift + m.square(scale) * pull) + scale * noise
+        series = linear_recurrence(shrinkage * weight, steps)
+        if self.centred:
+            return series, m.log(scale) + 0.5 * m.log(shrinkage)
+        expected = weight * delayed(series) + drift
+        white = shrinkage * scale * (pull - precision * expected) + noise
+        return loc + spread * white, m.log(spread) + 0.5 * m.log(shrinkage)
+
+    def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
+        x, weight, drift, scale, loc, spread = map(as_node, parts)
+        if self.centred:
+            expected = weight * delayed(x) + drift
+            white = (x - expected) / scale
+        else:
+            white = (x - loc) / spread
+            expected = delayed(m.cumsum(drift + scale * white, axis=-1)) + drift
+        if not np.any(precision):
+            return white
+        precision, pull, shrinkage = _looking_ahead(weight, drift, scale, precision, pull)
+        return (white - shrinkage * scale * (pull - precision * expected)) / m.sqrt(shrinkage)
