@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,8 +13,9 @@ from ppmh.compiler.memory import ALIGNMENT, SLOW_FUNCTIONS, aligned_bytes, place
 from ppmh.compiler.module import MachineCode
 from ppmh.compiler.schedule import schedule
 from ppmh.compiler.statements import Buffer, Tensor, Transfer
-from ppmh.graph import BOOL, FLOAT, INT, Array, Node, toposort
-from ppmh.graph.control import CALL, LOOP
+from ppmh.graph import BOOL, FLOAT, INT, Array, Node
+from ppmh.graph.control import CALL, all_nodes
+from ppmh.graph.digest import structure
 from ppmh.graph.linalg import MATMUL, triangle
 
 _PROGRAMS_KEPT = 32
@@ -33,16 +34,6 @@ class Entry:
     @property
     def outputs(self) -> list[Node]:
         return [*self.updates.values(), *self.records]
-
-
-def all_nodes(outputs: Sequence[Node], outside: Sequence[Node] = ()) -> Iterator[Node]:
-    """Yield every node, inputs first, including those in the bodies of loops."""
-    known = set(outside)
-    for node in toposort(outputs, known):
-        if node.op is LOOP and node not in known:
-            yield from (node.attr.index, *node.attr.carried)
-            yield from all_nodes(node.attr.results, node.attr.captured)
-        yield node
 
 
 def lane_width(chains: int) -> int:
@@ -120,22 +111,16 @@ class Program:
         """Describe all that the machine code depends on."""
         number = {node: index for index, node in enumerate(nodes)}
 
-        def numbered(some: Sequence[Node]) -> tuple[int, ...]:
-            return tuple(number[node] for node in some)
-
-        def detail(node: Node) -> Hashable:
-            if node.is_constant:
-                tensor = self._constants[node]
-                return tensor.strides, tensor.buffer.literal, tensor.buffer.signed
-            if node.op is LOOP:
-                return numbered([node.attr.index, *node.attr.carried, *node.attr.results])
-            if node.op is MATMUL:
-                return tuple(map(triangle, node.inputs))
-            return None if node.op is CALL or not node.inputs else node.attr
-
-        rows = tuple((x.op, numbered(x.inputs), x.shape, x.dtype, detail(x)) for x in nodes)
-        ends = tuple((numbered(list(e.updates)), numbered(e.outputs)) for e in self.entries)
-        return rows, ends, varying, len(self.inputs), self.width
+        bound = [(t.strides, t.buffer.literal, t.buffer.signed) for t in self._constants.values()]
+        zeros = [triangle(x) for node in nodes if node.op is MATMUL for x in node.inputs]
+        ends = [tuple(number[x] for x in xs) for e in self.entries for xs in (e.updates, e.outputs)]
+        return (
+            structure(number),
+            *map(tuple, (bound, zeros, ends)),
+            varying,
+            len(self.inputs),
+            self.width,
+        )
 
     def _compile(self) -> tuple[MachineCode, int]:
         size, plans = self.state_size, []

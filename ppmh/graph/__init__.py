@@ -1,7 +1,7 @@
 """Array expressions: one node type, its operations, gradients and NumPy evaluation."""
 
 from ppmh.graph import composite, identities, indexing, linalg, reductions
-from ppmh.graph.control import Callback, call, loop
+from ppmh.graph.control import Callback, call, calls_in, loop
 from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape, as_array
 from ppmh.graph.gradient import gradient
 from ppmh.graph.node import Node, as_node, placeholder
@@ -20,6 +20,7 @@ __all__ = [
     "as_array",
     "as_node",
     "call",
+    "calls_in",
     "composite",
     "descendants",
     "evaluate",

@@ -1,6 +1,6 @@
 """Loops, and calls back into Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -163,6 +163,21 @@ CALL = _Call("call")
 def call(callback: Callback, *arguments: Any, needed: Any = True) -> Node:
     """Return the callback's result as an expression."""
     return CALL(cast(needed, BOOL), *arguments, attr=callback)
+
+
+def all_nodes(outputs: Iterable[Node], outside: Sequence[Node] = ()) -> Iterator[Node]:
+    """Yield every node, inputs first, including those in the bodies of loops."""
+    known = set(outside)
+    for node in toposort(outputs, known):
+        if node.op is LOOP and node not in known:
+            yield from (node.attr.index, *node.attr.carried)
+            yield from all_nodes(node.attr.results, node.attr.captured)
+        yield node
+
+
+def calls_in(nodes: Iterable[Node]) -> list[Node]:
+    """List the calls into Python that these nodes need, inputs first, those in loops too."""
+    return list(dict.fromkeys(node for node in all_nodes(nodes) if node.op is CALL))
 
 
 class Key(Node):

@@ -5,8 +5,8 @@ import pytest
 from monte_carlo import assert_mean, assert_moments
 
 import ppmh as pm
-from ppmh.compiler.program import all_nodes
 from ppmh.engine.program import ADVANCE, plan_for
+from ppmh.graph.control import all_nodes
 from ppmh.kernel import replica_exchange as rungs
 
 SMALLER = np.full(5, -10.0)

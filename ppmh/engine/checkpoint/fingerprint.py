@@ -8,9 +8,8 @@ import numpy as np
 
 from ppmh.black_boxes.box import BoxCall
 from ppmh.compiler import Machine
-from ppmh.compiler.program import all_nodes
 from ppmh.graph import FLOAT, Array, Node
-from ppmh.graph.control import CALL, LOOP
+from ppmh.graph.control import CALL, LOOP, all_nodes
 
 _ROUNDING = 1e-11  # constants that were computed differ by less between processors
 _ROWS_TO_REPEAT = 2
