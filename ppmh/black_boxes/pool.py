@@ -5,6 +5,7 @@ import multiprocessing
 import operator
 import os
 import signal
+import sys
 import time
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -93,7 +94,7 @@ class _Worker:
         if self.process.is_alive():
             self.process.terminate()
             self.process.join(1.0)
-        if self.process.is_alive():  # the box has its own handler for SIGTERM
+        if sys.platform != "win32" and self.process.is_alive():  # the box handles SIGTERM
             os.kill(self.process.pid, signal.SIGKILL)
         self.process.join()
 
@@ -194,7 +195,8 @@ class SharedCalls(Borrower):
         """Return the workers that have the box, and move the others along without waiting."""
         assert self._trial
         for worker in self.processes.workers:
-            if worker.busy and worker.pipe.poll():
+            # `poll` would raise on Windows if the worker has died.
+            if worker.busy and wait([worker.pipe], timeout=0):
                 if worker.on_trial:
                     worker.on_trial._judge(worker)
                 else:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.black_boxes import transport as remote
+from ppmh.black_boxes import transport
 from ppmh.black_boxes.box import BoxCall, BoxGradient
 from ppmh.black_boxes.gradient_check import check_gradient
 from ppmh.black_boxes.pool import Processes, SharedCalls
@@ -23,13 +24,13 @@ _MOST_CHECKS = 3
 class _ExecutorCalls(Callback):
     """Makes each call a task. A task names its box by a token, and a worker asks for it once."""
 
-    def __init__(self, box: BoxCall, token: remote.Token, executor: Executor) -> None:
+    def __init__(self, box: BoxCall, token: transport.Token, executor: Executor) -> None:
         self.box, self.token, self.executor = box, token, executor
 
     @functools.cached_property
     def _packed(self) -> bytes:
         try:
-            return remote.pack(self.box)
+            return transport.pack(self.box)
         except Exception as error:
             raise TypeError(
                 f"The {self.box} cannot be sent to the executor: {error}. Create that object "
@@ -46,16 +47,16 @@ class _ExecutorCalls(Callback):
         """Return `task(box, *job)` for each job."""
 
         def submit(packed: bytes | None, job: Sequence[Any]) -> Any:
-            limited = remote.single_threaded_task
-            return self.executor.submit(remote.work, self.token, packed, limited, task, *job)
+            header = uuid.uuid4().hex, os.getpid(), self.token, packed
+            return self.executor.submit(transport.executor_task, *header, task, *job)
 
         futures: list[Any] = []
         try:
             futures.extend(submit(None, job) for job in jobs)
             for number, job in enumerate(jobs):
-                if isinstance(futures[number].result(), remote.Missing):
+                if isinstance(transport.task_result(futures[number]), transport.Missing):
                     futures[number] = submit(self._packed, job)
-            return [remote.unwrapped(future.result()) for future in futures]
+            return [transport.task_result(future) for future in futures]
         finally:
             for future in futures:
                 future.cancel()
@@ -104,11 +105,11 @@ def serving(
         stack.callback(processes.close)
         # BLAS rounds differently on more threads, so a box that may be shared out always has one.
         if machine.chains > 1 and not all(box.vectorized for box in boxes):
-            stack.enter_context(remote.single_threaded())
+            stack.enter_context(transport.single_threaded())
         routes: dict[Callback, Callback] = {}
         run = uuid.uuid4().hex
-        remote.held[run] = dict(enumerate(boxes))  # workers that are threads need no copy
-        stack.callback(remote.held.pop, run, None)
+        transport.held[run] = dict(enumerate(boxes))  # workers that are threads need no copy
+        stack.callback(transport.held.pop, run, None)
         for number, box in enumerate(boxes):
             calls: Callback = box
             if executor is not None:

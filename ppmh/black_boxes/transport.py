@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import pickle
 import sys
 import sysconfig
@@ -9,18 +10,21 @@ import threading
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from ppmh._threads import result_of
 from ppmh.black_boxes.box import BoxCall
 
 Token = tuple[str, int]  # a run, and one of its boxes
 _RUNS_KEPT = 3  # an executor's workers outlive a run, and cannot be told that it has ended
 held: OrderedDict[str, dict[int, BoxCall]] = OrderedDict()  # the boxes that this process has
 _pickling = threading.Lock()
+_TRACEBACK = "_worker_traceback"  # an attribute, since pickling drops the traceback itself
 
 
 class _SingleThreading:
@@ -155,10 +159,37 @@ def work(token: Token, packed: bytes | None, task: Callable[..., Any], *argument
         return Failure(error, loading=box is None)
 
 
-def single_threaded_task(box: BoxCall, task: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a task on a worker that others started, and whose threads ppmh could not set."""
+class TaskFailed(Exception):
+    """Carries, through an executor, the `Failure` of an exception that pickling would spoil."""
+
+
+def executor_task(nonce: str, sender: int, *arguments: Any) -> Any:
+    """Do `work` for process `sender`, raising the box's exception so that the executor can retry.
+
+    The nonce makes each task unique. Dask runs equal tasks once, which would reuse a noisy result.
+    """
     with single_threaded():
-        return task(box, *arguments)
+        answer = work(*arguments)
+    if not (isinstance(answer, Failure) and isinstance(error := answer.error, Exception)):
+        return answer
+    if os.getpid() != sender:
+        vars(error)[_TRACEBACK] = "".join(traceback.format_exception(error))
+        try:
+            vars(pickle.loads(pickle.dumps(error)))[_TRACEBACK]
+        except Exception:
+            raise TaskFailed(answer) from None
+    raise error
+
+
+def task_result(future: Future[Any]) -> Any:
+    """Return the result of an `executor_task`, or raise its exception with its traceback."""
+    try:
+        answer = result_of(future)
+    except Exception as error:
+        answer = error.args[0] if isinstance(error, TaskFailed) else Failure(error)
+        if text := vars(answer.error).pop(_TRACEBACK, None):
+            answer.error.__cause__ = WorkerTraceback(f"\n{text}")
+    return unwrapped(answer)
 
 
 def unwrapped(answer: Any) -> Any:

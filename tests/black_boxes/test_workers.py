@@ -1,13 +1,17 @@
+import itertools
+import json
 import logging
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +33,7 @@ def workers_join_at_a_fixed_time(monkeypatch):
 
     def after_waiting(self):
         for worker in self.processes.workers:
-            worker.pipe.poll(60 if worker.busy else 0)
+            wait([worker.pipe], 60 if worker.busy else 0)
         return ready(self)
 
     monkeypatch.setattr(processes.SharedCalls, "_ready_workers", after_waiting)
@@ -48,6 +52,15 @@ def draws_of(logp, draws=40, **options):
 def slow(x):
     time.sleep(0.001)
     return -0.5 * (x - CENTRE) ** 2
+
+
+class Stiff(Exception):
+    def __init__(self, step, size):
+        super().__init__(f"step {step} of size {size}")
+
+
+def give_up(*_):
+    raise Stiff(3, 0.5)
 
 
 def leaving_marks(folder, mark=lambda: ""):
@@ -77,7 +90,7 @@ def in_workers(act):
 
 
 @contextmanager
-def dask_executor():
+def dask_executor(**settings):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -85,7 +98,7 @@ def dask_executor():
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
-        yield client.get_executor()
+        yield client.get_executor(**settings)
 
 
 def process_pool():
@@ -106,7 +119,9 @@ def noisy_fit(folder, **options):
     return result.posterior["a"].values, set(marks(folder)) - {os.getpid()}
 
 
-@pytest.mark.parametrize("cores", [2, None])
+@pytest.mark.parametrize(
+    "cores", [pytest.param(2, marks=[pytest.mark.portable, pytest.mark.processes]), None]
+)
 def test_draws_are_the_same_on_more_cores(tmp_path, cores):
     expected, workers = noisy_fit(tmp_path / "one", cores=1)
     assert not workers
@@ -140,6 +155,12 @@ def test_an_executor_gives_the_same_draws_and_errors(tmp_path, pool):
             draws_of(lambda x: 1 / float(x), executor=executor)
         assert "at x = 0." in "".join(caught.value.__notes__)
         assert "1 / float(x)" in str(caught.value.__cause__)
+        with pytest.raises(json.JSONDecodeError) as caught:  # its pickle drops notes
+            draws_of(lambda x: json.loads("{"), executor=executor)
+        assert "at x = 0." in "".join(caught.value.__notes__)
+        assert 'json.loads("{")' in str(caught.value.__cause__)
+        with pytest.raises(RuntimeError, match=r"Stiff: step 3"):
+            draws_of(give_up, executor=executor)
         with pytest.raises(ValueError, match="finite differences"):
             draws_of(
                 slow, grad=lambda x: 3.0, proposal=pm.proposals.Hamiltonian(), executor=executor
@@ -147,6 +168,70 @@ def test_an_executor_gives_the_same_draws_and_errors(tmp_path, pool):
         lock = threading.Lock()
         with pytest.raises(TypeError, match="cannot be sent to the executor"):
             draws_of(lambda x: float(lock.locked()), executor=executor)
+
+
+def test_dask_repeats_equal_calls_and_retries_failed_ones(tmp_path):
+    marked, calls = leaving_marks(tmp_path), []
+
+    def flaky(x):
+        calls.append(x)
+        if len(calls) == 3:
+            raise ConnectionError("the licence server is busy")
+        return marked(x)
+
+    stay = pm.proposals.Custom(lambda rng, x: 1 - x, symmetric=True)  # all chains ask the same
+    with dask_executor(retries=2) as executor:
+        draws = draws_of(flaky, 8, proposal=stay, executor=executor)
+    assert sum(map(len, marks(tmp_path).values())) == 4 * 9
+    assert np.array_equal(draws, draws_of(slow, 8, proposal=stay, cores=1))
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+def test_an_executor_sees_the_exception_itself(failures):
+    class Retrying(ThreadPoolExecutor):
+        def submit(self, task, *arguments):
+            def attempts():
+                for _ in range(2):
+                    with suppress(Stiff):
+                        return task(*arguments)
+                return task(*arguments)
+
+            return super().submit(attempts)
+
+    calls = itertools.count()
+
+    def flaky(x):
+        return give_up() if 0 <= next(calls) - 4 * 6 < failures else -0.5 * x**2
+
+    whole = draws_of(lambda x: -0.5 * x**2, 10, cores=1)
+    with Retrying(1) as executor:
+        if failures == 2:
+            assert np.array_equal(draws_of(flaky, 10, executor=executor), whole)
+        else:
+            with pytest.raises(Stiff) as caught:
+                draws_of(flaky, 10, executor=executor)
+            assert caught.traceback[-1].name == "give_up"
+            assert np.array_equal(caught.value.idata.posterior["x"], whole[:, :5])
+
+
+@pytest.mark.portable
+@pytest.mark.filterwarnings("ignore:Sampling was interrupted")
+def test_ctrl_c_does_not_wait_for_an_executor():
+    calls, returned, waited = itertools.count(), threading.Event(), []
+
+    def logp(x):
+        if next(calls) == 4 * 4:
+            time.sleep(0.05)  # until the main thread waits, which this signal will not wake
+            signal.raise_signal(signal.SIGINT)
+            waited.append(not returned.wait(30))
+        return -0.5 * x**2
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as executor:
+        draws = draws_of(logp, executor=executor)
+        returned.set()
+    signal.signal(signal.SIGINT, before)
+    assert draws.shape == (4, 3) and waited == [False]
 
 
 def test_threads_call_the_box_itself():
@@ -203,19 +288,24 @@ def test_a_box_that_rests_on_state_left_behind_stays(monkeypatch, caplog, read):
 
 
 def test_an_exception_arrives_from_a_worker():
-    class Stiff(Exception):
-        def __init__(self, step, size):
-            super().__init__(f"step {step} of size {size}")
-
-    def give_up():
-        raise Stiff(3, 0.5)
-
     with pytest.raises(RuntimeError, match=r"Stiff: step 3 of size 0\.5") as caught:
         draws_of(in_workers(give_up), cores=2)
     assert "in give_up" in str(caught.value.__cause__)
     assert "`logp` at x = " in "".join(caught.value.__notes__)
 
 
+@pytest.mark.portable
+@pytest.mark.processes
+def test_a_worker_that_dies_in_its_trial_leaves_the_box_here(caplog):
+    parent = os.getpid()
+    with caplog.at_level(logging.INFO, "ppmh"):
+        draws = draws_of(lambda x: slow(x) if os.getpid() == parent else os._exit(9))
+    assert "died with exit code 9" in caplog.text
+    assert np.array_equal(draws, draws_of(slow, cores=1))
+
+
+@pytest.mark.portable
+@pytest.mark.processes
 def test_a_dead_worker_is_an_error():
     with pytest.raises(RuntimeError, match="died with exit code 9") as caught:
         draws_of(in_workers(lambda: os._exit(9)), cores=2)

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "run?#1 é.ppmh"
+    return tmp_path / "run%20#1 é.ppmh"
 
 
 def stop_after(monkeypatch, blocks):

@@ -61,7 +61,10 @@ class Store:
             raise FileNotFoundError(f"The checkpoint needs {needed}, which does not exist.")
         with self._explained():
             self._db = sqlite3.connect(
-                self.path, 0.25 if writing else 60, isolation_level=None, check_same_thread=False
+                self.path,
+                timeout=0.25 if writing else 60,
+                isolation_level=None,
+                check_same_thread=False,
             )
         try:
             with self._explained():
