@@ -1,27 +1,23 @@
 """Replacing a model's data and labels: all of it, or none if some does not fit."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmh.graph import Array, Node, as_array, as_node, inputs_of, placeholder
 from ppmh.graph.lengths import can_change
+from ppmh.model.base import BaseModel
 from ppmh.model.dims import Labels
 from ppmh.model.imputation import gaps_in
 from ppmh.model.resolver import Resolver
-
-if TYPE_CHECKING:
-    from ppmh.model.model import Model
 
 Sizes = Mapping[str, tuple[int, Labels | None]]
 
 
 def change(
-    model: Model, data: Mapping[Any, Any], coords: Mapping[str, Any], lengths: Mapping[str, int]
+    model: BaseModel, data: Mapping[Any, Any], coords: Mapping[str, Any], lengths: Mapping[str, int]
 ) -> None:
     """Give `Data` new values, and dimensions new labels or lengths."""
     model.just_frozen.clear()  # lengths read to make the new values
@@ -38,7 +34,7 @@ def change(
         raise
 
 
-def _replacement(model: Model, key: Any, value: Any) -> tuple[Node, Array]:
+def _replacement(model: BaseModel, key: Any, value: Any) -> tuple[Node, Array]:
     node = key if isinstance(key, Node) else model[key]
     if node not in model.data_vars:
         raise TypeError(
@@ -65,7 +61,10 @@ def data_array(name: str, value: Any) -> Array:
 
 
 def _sizes(
-    model: Model, arrays: Mapping[Node, Array], coords: Mapping[str, Any], given: Mapping[str, int]
+    model: BaseModel,
+    arrays: Mapping[Node, Array],
+    coords: Mapping[str, Any],
+    given: Mapping[str, int],
 ) -> Sizes:
     """Return the new length and labels of every dimension that this change touches."""
     for dim in (*coords, *given):
@@ -96,7 +95,7 @@ def _sizes(
     return {dim: (n, labels.get(dim, model.coords[dim])) for dim, (n, _) in found.items()}
 
 
-def _apply(model: Model, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
+def _apply(model: BaseModel, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
     model.compiled.clear()
     for node, array in arrays.items():
         node.attr.default, node.dtype = array, array.dtype

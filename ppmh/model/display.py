@@ -1,19 +1,15 @@
 """A model as text, HTML, LaTeX and a graph. Names are always escaped."""
 
-from __future__ import annotations
-
 import html
 import inspect
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ppmh import advice
 from ppmh.distributions import Distribution
 from ppmh.graph import Node, toposort
-
-if TYPE_CHECKING:
-    from ppmh.model.model import Model
+from ppmh.model.base import BaseModel
 
 _MOST_NAMES = 6  # in one f(...)
 
@@ -38,7 +34,7 @@ class Line(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BaseModel) -> None:
         self.model, self.named = model, set(model.named_vars.values())
 
     def parents(self, nodes: Any) -> list[str]:
@@ -78,7 +74,7 @@ class _Writer:
         return Line(name, family.lower(), family, text, axes, self.parents(node.inputs))
 
 
-def lines_of(model: Model) -> list[Line]:
+def lines_of(model: BaseModel) -> list[Line]:
     """Describe each declaration, in order."""
     writer = _Writer(model)
     parts = {node for node, variable in model.variables.items() if variable.whole is not None}
@@ -89,7 +85,7 @@ def _printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def as_text(model: Model) -> str:
+def as_text(model: BaseModel) -> str:
     """Return one line for each declaration."""
     lines = lines_of(model)
     width = max((len(_printable(line.name)) for line in lines), default=0)
@@ -101,7 +97,7 @@ def as_text(model: Model) -> str:
     return "\n".join(map(_printable, texts)) or "<empty model>"
 
 
-def as_html(model: Model) -> str:
+def as_html(model: BaseModel) -> str:
     """Return a table of the declarations."""
     rows = []
     for x in lines_of(model):
@@ -120,7 +116,7 @@ def _tex(text: str) -> str:
     return "".join(special.get(piece, rf"\text{{{piece}}}") for piece in pieces)
 
 
-def as_latex(model: Model) -> str:
+def as_latex(model: BaseModel) -> str:
     """Return the declarations as aligned formulas."""
     relations = {"~": r"\sim", "=": "="}
     rows = [
@@ -145,7 +141,7 @@ def _label(*lines: str) -> str:
 
 
 def as_graphviz(
-    model: Model,
+    model: BaseModel,
     *,
     var_names: Any = None,
     save: str | Path | None = None,

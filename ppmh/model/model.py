@@ -1,4 +1,4 @@
-"""The model: named variables, data, deterministics and potentials, in the order declared."""
+"""The model that users open, and declare their variables in."""
 
 from __future__ import annotations
 
@@ -8,50 +8,24 @@ from collections.abc import Callable, Mapping
 from contextvars import Token
 from typing import Any, Self, cast
 
-import numpy as np
-
 from ppmh import advice
 from ppmh.distributions import Distribution
 from ppmh.distributions.base import OPEN_MODEL
-from ppmh.graph import Array, Node, as_node, toposort
+from ppmh.graph import Node, as_node, toposort
 from ppmh.graph.elementwise import NAMED
-from ppmh.graph.lengths import FROZEN, Length
+from ppmh.graph.lengths import FROZEN
 from ppmh.graph.node import Symbol, changeable
 from ppmh.model import data_changes as changes
 from ppmh.model import display, inspection
+from ppmh.model.base import BaseModel
 from ppmh.model.declaration import declare
-from ppmh.model.dims import Dimensions, Dims, Labels, as_dims, check_label
-from ppmh.model.imputation import ImputationWarning, split
-from ppmh.model.variables import RandomVariable
+from ppmh.model.dims import Labels, as_dims
+from ppmh.model.imputation import ImputationWarning
 
 _OPEN: Any = object()
 
 
-class Nodes(list[Node]):
-    """A list that finds nodes by identity, since `==` on nodes compares their elements."""
-
-    def __contains__(self, node: object) -> bool:
-        return any(item is node for item in self)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, list) and list(map(id, self)) == list(map(id, other))
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __add__(self, other: list[Node]) -> Nodes:  # type: ignore[override]
-        return Nodes([*self, *other])
-
-    def index(self, node: Node, *limits: Any) -> int:
-        if node not in self:
-            raise ValueError(f"{node!r} is not among {self}.")
-        return list(map(id, self)).index(id(node), *limits)
-
-    def remove(self, node: Node) -> None:
-        del self[self.index(node)]
-
-
-class Model:
+class Model(BaseModel):
     """A joint distribution, declared inside `with Model():`.
 
     Args:
@@ -75,23 +49,13 @@ class Model:
             raise TypeError(f"A model's name must be a string. Give {name!r:.40} as `coords=`.")
         if not check_bounds:
             warnings.warn("ppmh always checks bounds. Leave out `check_bounds`.", stacklevel=2)
-        self.named_vars: dict[str, Node] = {}
-        self.declared: dict[Node, RandomVariable] = {}
-        self.variables: dict[Node, RandomVariable] = {}  # those with gaps are here as parts
-        self.deterministics, self.potentials, self.data_vars = Nodes(), Nodes(), Nodes()
-        self.dim_lengths = Dimensions()
-        self.coords = self.dim_lengths.labels
-        self.named_vars_to_dims: dict[str, Dims] = {}
-        self.frozen_lengths: list[Length] = []  # lengths that the model holds as plain numbers
-        self.compiled: dict[Any, Any] = {}  # what sampling may reuse until the model changes
-        self.just_frozen: list[Length] = []  # these count once something is declared after them
+        super().__init__()
         if model is _OPEN:
             model = cast(Model | None, OPEN_MODEL.get()) if name else None
         if model is not None:
             vars(self).update(vars(model))
             name = model.name_for(name) if name else model.name
-        self.name: str = name
-        self.parent = model
+        self.name, self.parent = name, model
         self._tokens: list[tuple[Token, Token]] = []
         self.add_coords(coords or {})
 
@@ -118,50 +82,10 @@ class Model:
         vars(self).update(state)
         del vars(self)["_nodes"]
 
-    def __contains__(self, name: object) -> bool:
-        if not isinstance(name, str):
-            return isinstance(name, Node) and self.named_vars.get(str(name.name)) is name
-        return name in self.named_vars or self.name_for(name) in self.named_vars
-
-    def __getitem__(self, name: str) -> Node:
-        if not isinstance(name, str) or name not in self:
-            raise KeyError(f"The model has no variable {name!r}, only {list(self.named_vars)}.")
-        return self.named_vars[own if (own := self.name_for(name)) in self.named_vars else name]
-
     def __getattr__(self, name: str) -> Node:
         if "name" in vars(self) and name in self:
             return self[name]
         raise advice.missing("Model", name)
-
-    def nodes_named(self, names: Any) -> list[Node]:
-        """Return the nodes for one name or several, without repeats."""
-        listed = [names] if isinstance(names, str | Node) else () if names is None else names
-        return list(dict.fromkeys(self[repr(x) if isinstance(x, Node) else x] for x in listed))
-
-    def name_for(self, name: str) -> str:
-        """Return a name with this model's prefix."""
-        prefix = f"{self.name}::" if self.name else ""
-        return name if name.startswith(prefix) else prefix + name
-
-    @property
-    def free_RVs(self) -> Nodes:
-        """The unknowns."""
-        return Nodes(node for node, each in self.variables.items() if each.observed is None)
-
-    @property
-    def observed_RVs(self) -> Nodes:
-        """The variables that have data."""
-        return Nodes(node for node, each in self.variables.items() if each.observed is not None)
-
-    @property
-    def basic_RVs(self) -> Nodes:
-        """The free variables, then the observed ones."""
-        return self.free_RVs + self.observed_RVs
-
-    @property
-    def unobserved_RVs(self) -> Nodes:
-        """What a posterior holds: the free variables, then the deterministics."""
-        return self.free_RVs + self.deterministics
 
     # Dimensions and data
 
@@ -220,33 +144,6 @@ class Model:
             warnings.warn(message, ImputationWarning, stacklevel=3)
         return node
 
-    def impute(self, variable: RandomVariable, gaps: Array | None) -> None:
-        """Give a variable other gaps, and the parts that go with them."""
-        if np.array_equal(gaps, variable.gaps):  # type: ignore[arg-type]
-            return
-        variable.gaps = gaps
-        parts = self._parts(variable)
-        if variable.parts:
-            self.deterministics.remove(variable.node)
-        for old in variable.parts:
-            del self.named_vars[old.name]
-        self._add_parts(variable, parts)
-        self.variables.clear()
-        for each in self.declared.values():
-            self.variables.update({part.node: part for part in each.parts or [each]})
-
-    def _parts(self, variable: RandomVariable) -> list[RandomVariable]:
-        parts = split(variable)
-        for name in {part.name for part in parts} - {part.name for part in variable.parts}:
-            self._new_name(name)
-        return parts
-
-    def _add_parts(self, variable: RandomVariable, parts: list[RandomVariable]) -> None:
-        variable.parts = parts
-        self.named_vars.update({part.name: part.node for part in parts})
-        if parts:
-            self.deterministics.append(variable.node)
-
     def add_deterministic(self, name: str, node: Any, dims: Any = None) -> Node:
         """Record an expression's value at every draw."""
         self.deterministics.append(self._named(name, node, dims))
@@ -281,20 +178,6 @@ class Model:
         self.compiled.clear()
         return node
 
-    def _new_name(self, name: str) -> str:
-        check_label("variable", name)
-        check_label("variable", name := self.name_for(name))
-        if name in self.named_vars:
-            raise ValueError(f"The model already has a variable {name!r}. Choose another name.")
-        if name in self.dim_lengths or name in self.dim_lengths.axes:
-            raise ValueError(_clash(name))
-        return name
-
-    def _check_dimension(self, dim: str, also_taken: str = "") -> None:
-        check_label("dimension", dim)
-        if dim in self.named_vars or dim == also_taken:
-            raise ValueError(_clash(dim))
-
     # Looking at a model
 
     initial_point = inspection.initial_point
@@ -318,13 +201,6 @@ def _explain_polars(error: BaseException) -> None:
                 "put the expression first, as in x * series."
             )
             return
-
-
-def _clash(name: str) -> str:
-    return (
-        f"{name!r} cannot name both a variable and a dimension: results would lose the variable. "
-        "Rename one of them."
-    )
 
 
 def modelcontext(model: Model | None = None) -> Model:
