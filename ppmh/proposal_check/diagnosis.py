@@ -44,12 +44,15 @@ class Examination:
 
     def _can_return(self) -> bool:
         log_hastings = self.first_hastings[(self.first != self.point).any(axis=1)]
-        one_way, undefined = (log_hastings == -np.inf).mean(), np.isnan(log_hastings).mean()
+        one_way, undefined, impossible = (
+            np.count_nonzero(flags) / max(len(flags), 1)
+            for flags in (log_hastings == -np.inf, np.isnan(log_hastings), log_hastings == np.inf)
+        )
         if not len(self.first):
             self.problems.append("Its candidates are not finite numbers.")
         elif not len(log_hastings):
             self.problems.append("It never moves: every candidate is the current value.")
-        elif (impossible := (log_hastings == np.inf).mean()) > _RARE:
+        elif impossible > _RARE:
             self.problems.append(
                 f"Its density is zero at {impossible:.0%} of the candidates that it draws. The "
                 "arguments of logq(to, given) may be swapped, or its range may be too narrow."
@@ -139,9 +142,9 @@ class Examination:
         return balance(before, after, self.logq(after) - own, log_hastings, key, self.level / 2)
 
     def _cause(self, fix: str | None, shape: Balance | None, before: Array, after: Array) -> str:
-        steps = after - before
+        steps, is_real = after - before, _real_elements(before, after)
         one_way = ((steps >= 0).all(axis=0) != (steps <= 0).all(axis=0)).any()
-        values, counts = np.unique(after[(steps != 0) & self.kernel.is_real], return_counts=True)
+        values, counts = np.unique(after[(steps != 0) & is_real], return_counts=True)
         claim = "It is declared symmetric, but is not. " if self.symmetric else ""
         if one_way:
             return f"{claim}It cannot return: its moves all go the same way."
@@ -161,10 +164,17 @@ class Examination:
                 "with a scale that depends on `given`, subtract its logarithm."
             )
             return f"Two causes fit the trials. {fix} Or else {constant}" if fix else constant
+        missing = "Jacobian or truncation constant" if is_real.any() else "truncation constant"
         return fix or (
             "Its Hastings term does not match its draws. Look for swapped arguments, a missing "
-            "Jacobian, a missing truncation constant or different parameters."
+            f"{missing}, or different parameters."
         )
+
+
+def _real_elements(before: Array, after: Array) -> Array:
+    """Return which elements move by fractions. Whole steps have a mass, and so no Jacobian."""
+    steps = after - before
+    return (np.abs(steps - np.rint(steps)) > 1e-9 * np.abs(steps).clip(max=1)).any(axis=0)
 
 
 def _corrections(before: Array, after: Array, stated: Array) -> Iterator[tuple[Array, str]]:
@@ -176,13 +186,16 @@ def _corrections(before: Array, after: Array, stated: Array) -> Iterator[tuple[A
             "swapped: it must be log q(current | candidate) - log q(candidate | current).",
         )
         yield np.zeros_like(stated), "Its draws are symmetric, but its stated density is not."
+    scaled = (after != before) & _real_elements(before, after)
+    if not scaled.any():
+        return
     logs = np.log(np.abs(after / before))
     for jacobian, scale, term in (
         (logs, "log", "log(to)"),
         (logs + np.log((1 - after) / (1 - before)), "logit", "log(to * (1 - to))"),
     ):
         yield (
-            stated + np.where(after == before, 0.0, jacobian).sum(axis=1),
+            stated + np.where(scaled, jacobian, 0.0).sum(axis=1),
             f"A Jacobian is missing: it steps on the {scale} scale, so the density of the "
             f"candidate itself needs the term -{term}.",
         )

@@ -46,7 +46,6 @@ class Kernel:
     ) -> None:
         self.rng = rng
         self.error: Exception | None = None
-        self.is_real = np.concatenate([np.full(x.size, x.dtype == FLOAT) for x in point.values()])
         model = _stand_in_model(point, proposal)
         assignment = assign(model, MetropolisHastings(None, proposal))[0]
         assignment.proposal = copy.copy(assignment.proposal)

@@ -104,6 +104,6 @@ def covering(points: Array, others: Array) -> Cloud | Visited:
     """Return a distribution over `points` that `others`, drawn like them, often fall into."""
     if (points == np.rint(points)).all():
         visited = Visited(points)
-        if np.isfinite(visited.log_density(others)).mean() > 0.2:
+        if np.isfinite(visited.log_density(others)).sum() > 0.2 * len(others):
             return visited
     return Cloud(points)

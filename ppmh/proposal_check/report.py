@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,8 +68,7 @@ def check_proposal(
     problems, notes, moves = [], [], 0
     for (number, part), point in itertools.product(enumerate(parts, 1), points):
         # The trials may stray to where the user's formulas are undefined.
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)
+        with np.errstate(all="ignore"):
             found = _examine(part, point, draws, rng, level)
         with np.printoptions(threshold=8, precision=4):
             place = ", ".join(f"{name} = {value}" for name, value in point.items())

@@ -1,11 +1,11 @@
 """PyMC's own reading of a model: its densities, deterministics and initial point."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pymc.distributions.distribution import support_point
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -19,9 +19,20 @@ from ppmh.pymc.fallback import function_of, interpreted
 
 def initial_point(model: Any, overrides: Any = None) -> dict[str, Array]:
     """Return PyMC's start, by name, on the variables' own scales."""
-    with interpreted(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of starts drawn from the prior, which do no harm here
+    with interpreted():
+        # PyMC would draw these from the prior too, but with a warning that does not apply here.
+        unset = [rv for rv in model.free_RVs if model.rvs_to_initial_values.get(rv) is None]
+        drawn = {rv: "prior" for rv in unset if not _has_support_point(rv)}
+        overrides = drawn | dict(overrides or {})
         return make_initial_point_fn(model=model, overrides=overrides, return_transformed=False)(0)
+
+
+def _has_support_point(rv: Any) -> bool:
+    try:
+        support_point(rv)
+    except NotImplementedError:
+        return False
+    return True
 
 
 class Reference:

@@ -1,12 +1,12 @@
-"""R-hat and ESS of many elements: a quick estimate of all, and ArviZ's figures for a few."""
+"""R-hat and ESS of many elements: a quick estimate of all, and the exact figures of a few."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ppmh.graph import Array
+from ppmh.results.rank_diagnostics import bulk_ess, rhat
 
 FEWEST_DRAWS = 4  # per chain; ArviZ gives NaN for fewer
 _CHUNK = 1 << 16  # values that are screened at once, so that they stay in the cache
@@ -88,17 +88,13 @@ class Screening:
         return self._arrays[number][..., index]
 
     def doubtful(self, least_ess: float, most_rhat: Any) -> Array:
-        """Return the elements that ArviZ might find beyond these limits, the worst first."""
+        """Return the elements whose exact figures might be beyond these limits, the worst first."""
         with np.errstate(all="ignore"):
             risk = np.fmax(least_ess / self.ess, 0.7 * (self.rhat - 1) / (most_rhat - 1))
         (elements,) = np.nonzero(risk > 0.45)
         return elements[np.argsort(-risk[elements])]
 
     def exact(self, element: int) -> tuple[float, float]:
-        """Return ArviZ's rank-normalised R-hat, which is NaN for one chain, and bulk ESS."""
-        import arviz as az
-
+        """Return the rank-normalised R-hat, which is NaN for one chain, and bulk ESS."""
         series = self.series(element)
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            rhat = az.rhat(series) if len(series) > 1 else np.nan
-            return float(rhat), float(az.ess(series))
+        return rhat(series), bulk_ess(series)

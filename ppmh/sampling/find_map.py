@@ -1,6 +1,5 @@
 """`find_MAP`: the posterior's mode."""
 
-import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from ppmh import advice
 from ppmh import math as m
-from ppmh._errors import ConvergenceWarning
+from ppmh._errors import warn
 from ppmh._progress import Progress
 from ppmh.compiler import Function
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, evaluate, gradient, placeholder, substitute
@@ -88,14 +87,12 @@ def find_MAP(
                     counted, objective.best, method=method, jac=objective.has_gradient, **options
                 )
         except _Exhausted:
-            message = f"find_MAP stopped after {maxeval} evaluations. Raise `maxeval`."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(f"find_MAP stopped after {maxeval} evaluations. Raise `maxeval`.")
     if raw is not None and not raw.success and not objective.is_level():
-        message = (
+        warn(
             f"find_MAP may not have reached a mode ({raw.message}). The density may have none, "
             "as in many hierarchical models; otherwise try other `initvals` or another `method`."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     point = objective.point()
     if return_inferencedata:
         draw = {name: value[None, None] for name, value in point.items()}

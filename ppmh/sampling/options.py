@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from ppmh._validation import listed_names, number_between
@@ -56,18 +57,18 @@ def target_accept(value: Any, others: dict[str, Any]) -> float | None:
     return None if value is None else number_between("target_accept", value, 0, 1)
 
 
+_quiet = ContextVar("quiet", default=False)  # each thread has its own
+logging.getLogger("ppmh").addFilter(lambda x: x.levelno >= logging.WARNING or not _quiet.get())
+
+
 @contextmanager
 def silenced(quiet: bool) -> Iterator[None]:
-    """Drop the log's messages below warnings, if `quiet`."""
-
-    def is_warning(record: logging.LogRecord) -> bool:
-        return not quiet or record.levelno >= logging.WARNING
-
-    logging.getLogger("ppmh").addFilter(is_warning)
+    """Drop this thread's log messages below warnings, if `quiet`."""
+    token = _quiet.set(quiet)
     try:
         yield
     finally:
-        logging.getLogger("ppmh").removeFilter(is_warning)
+        _quiet.reset(token)
 
 
 def usable_cores() -> int:

@@ -169,3 +169,17 @@ def test_the_suggested_scale_is_useful(size, scale):
         result, messages = sampled(step=walk(better))
     assert 0.2 < result.sample_stats["accepted"].mean() < 0.45
     assert not any("random walk" in message for message in messages)
+
+
+@pytest.mark.parametrize("at", [20, 20.0])
+def test_no_jacobian_is_blamed_for_whole_steps(at):
+    def draw(rng, k):
+        return k + rng.integers(-(k // 2), k // 2 + 1)
+
+    proposals = [
+        pm.proposals.Custom(draw, symmetric=True),
+        pm.proposals.Custom(lambda rng, k: rng.poisson(k + 1), lambda to, given: -0.1 * to),
+    ]
+    for proposal in proposals:
+        report = pm.check_proposal(proposal, at, draws=4000, random_seed=1)
+        assert not report and "Jacobian" not in str(report), report
