@@ -1,4 +1,4 @@
-"""A quick measure of how fast chains move, for decisions during warm-up."""
+"""Quick measures of where chains are and how fast they move, for decisions during warm-up."""
 
 import math
 import weakref
@@ -13,6 +13,35 @@ from ppmh.target.target import Target
 _MOST_SWEEPS = 24
 _COLUMNS_IN_CACHE = 64
 _costs: weakref.WeakKeyDictionary[Target, int] = weakref.WeakKeyDictionary()
+
+
+def level_margin(size: int) -> float:
+    """Return how far a settled chain's log-density wanders. Its variance is size / 2."""
+    return 2 * math.sqrt(size / 2) + 2
+
+
+def chain_levels(log_densities: Array) -> Array:
+    """Return each chain's mean log-density in the later half of a window."""
+    late = log_densities[:, log_densities.shape[1] // 2 :]
+    return np.minimum(late.mean(axis=1), late.max(axis=1))  # a huge mean can round upwards
+
+
+def leading_chains(log_densities: Array, margin: float) -> Array:
+    """Return which chains lately came near the best level, and so may share one fit.
+
+    This says nothing of probability, since a low place may be wide. It is no ground to move a
+    chain.
+    """
+    late = log_densities[:, log_densities.shape[1] // 2 :]
+    return late.max(axis=1) >= chain_levels(log_densities).max() - 2 * margin
+
+
+def lag_one_correlations(draws: Array) -> Array:
+    """Return the autocorrelation of each column of (chain, draw, column), or NaN if it is fixed."""
+    centred = draws - draws.mean(axis=1, keepdims=True)
+    jumps = centred[:, 1:] - centred[:, :-1]
+    travel, spread = (np.einsum("cdk,cdk->k", x, x) for x in (jumps, centred))
+    return 1 - travel / spread / 2
 
 
 def _centred_series(draws: Array) -> Iterator[Array]:

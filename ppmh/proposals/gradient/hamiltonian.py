@@ -40,6 +40,7 @@ class Hamiltonian(Proposal):
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)
         if not self.gradient.is_constant:
             target.cached.append(self.gradient)
+        self.log_density = log_density
         self.metric, self.warp = Metric(block), Warp(block)
         self.step = block.setting(0.5)
         self.duration = block.setting(0.5)  # the path's mean angle
@@ -105,7 +106,8 @@ class Hamiltonian(Proposal):
         return super().watch(point) | extra
 
     def probes(self) -> list[Node]:
-        return [self.gradient, *(node for group in self._probes.values() for node in group)]
+        of_maps = [node for group in self._probes.values() for node in group]
+        return [self.log_density, self.gradient, *of_maps]
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         return HamiltonianWarmUp(self, tuner, self._probes).run()

@@ -96,12 +96,8 @@ class Metric:
         return fit
 
     def set_apart(self, tuner: Tuner, fit: Fit, x: Array, g: Array, apart: Array) -> Array:
-        """Fit some chains to their own centred draws.
-
-        Return two rows: each chain's log-volume beside the common fit's, and the share of its
-        gradients that a normal density does not explain.
-        """
-        own, scores = np.ones((len(x), self.size)), np.zeros((2, len(x)))
+        """Fit some chains to their own centred draws. Return log-volumes, less the common fit's."""
+        own, volumes = np.ones((len(x), self.size)), np.zeros(len(x))
         matrices = tuner[self.matrix] if self.separate and apart.any() else None
         for chain in np.flatnonzero(apart):
             if matrices is not None:
@@ -110,14 +106,11 @@ class Metric:
             else:
                 own[chain] = fisher_scales(*fit.standardised(x[chain], g[chain]), 1.0)
                 its = fit
-            z, slope = its.standardised(x[chain], g[chain])
-            z, slope = z / own[chain], slope * own[chain]
-            volume = its.log_volume - fit.log_volume + np.log(own[chain]).sum()
-            scores[:, chain] = volume, np.square(z + slope).sum() / np.square(slope).sum()
+            volumes[chain] = its.log_volume - fit.log_volume + np.log(own[chain]).sum()
         if matrices is not None:
             tuner[self.matrix] = matrices
         tuner[self.own] = own
-        return scores
+        return volumes
 
 
 def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:

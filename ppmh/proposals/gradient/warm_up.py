@@ -8,10 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppmh.graph import Array
-from ppmh.proposals.adaptation.statistics import slowest_correlation
+from ppmh.proposals.adaptation.statistics import (
+    chain_levels,
+    leading_chains,
+    level_margin,
+    slowest_correlation,
+)
 from ppmh.proposals.base import Tuner, WarmUp, Window
 from ppmh.proposals.gradient.fit_recentring import Probes, Recentrer
 from ppmh.proposals.gradient.metric import Fit, fisher_fit
+from ppmh.proposals.gradient.rescue import Rescue
 
 if TYPE_CHECKING:
     from ppmh.proposals.gradient.hamiltonian import Hamiltonian
@@ -22,9 +28,6 @@ _MOST_APPROACH_WINDOWS = 80
 _MOST_PATH_WINDOWS = 8
 _SHORTEST_WINDOW = 6  # a fit to fewer iterations does more harm than good
 _DRAWS = ("position", "gradient")
-_CRAWLING = 0.75  # a lag-1 autocorrelation
-_LITTLE_MASS = 4
-_NO_MASS = 40  # a place with e^-40 of another's probability is a trap, not a mode
 
 
 def _middle(values: Array) -> float:
@@ -35,8 +38,10 @@ class HamiltonianWarmUp:
     def __init__(self, proposal: Hamiltonian, tuner: Tuner, probes: Probes) -> None:
         self.proposal, self.tuner, self.recentrer = proposal, tuner, Recentrer(tuner, probes)
         self.target, self.size = proposal.block.target, proposal.block.size
-        # How much the log-density varies at equilibrium, and so what counts as level.
-        self.noise = math.sqrt(sum(x.size for x in self.target.coordinates) / 2)
+        self.margin = level_margin(sum(x.size for x in self.target.coordinates))
+        self.rescue = Rescue(
+            tuner, proposal.block, proposal.log_density, proposal.gradient, proposal.per_chain
+        )
         self.leaders = np.ones(tuner.chains, bool)  # the chains that the metric is fitted to
         self.apart = ~self.leaders  # those with scales and a step of their own
         self.fit = Fit(np.ones(self.size), np.zeros((self.size, 0)), np.zeros(0))
@@ -82,17 +87,12 @@ class HamiltonianWarmUp:
 
     def _rank_chains(self, window: Window) -> Array:
         """Return every chain's recent log-density, and note which chains lag."""
-        history = window["log_density"]
-        levels = history[:, history.shape[1] // 2 :].mean(axis=1)
-        band = 3 * self.noise + 3
-        self.leaders = levels >= np.sort(levels)[len(levels) // 2] - band
-        self.apart = levels < levels.max() - 1.5 * band
-        if self.apart.any():
-            self.apart |= np.abs(levels - _middle(levels[self.leaders])) > band
-        return levels
+        self.leaders = leading_chains(window["log_density"], self.margin)
+        self.apart = ~self.leaders
+        return chain_levels(window["log_density"])
 
     def _refit(self, window: Window, skip: int = 0, correlations: bool = True) -> Array:
-        """Fit the metric, and return the scores of `Metric.set_apart`."""
+        """Fit the metric, and return each chain's log-volume."""
         skip = min(skip, window["position"].shape[1] - 1)  # `tune` may have cut the window short
         x, g = (window[key][:, skip:] for key in _DRAWS)
         x, g = self.proposal.warp.applied(self.tuner, x, g)
@@ -109,25 +109,6 @@ class HamiltonianWarmUp:
         )
         return metric.set_apart(self.tuner, self.fit, x, g, self.apart)
 
-    def _lost(self, window: Window, log_masses: Array, misfits: Array) -> Array:
-        """Return the chains in places of little mass that are slopes or shelves, and not peaks."""
-        lost = self.apart & (log_masses < log_masses.max() - _LITTLE_MASS - self.size)
-        for chain in np.flatnonzero(lost & (misfits < 0.05)):
-            lost[chain] = slowest_correlation(window["position"][chain, None], 0.0) > _CRAWLING
-        return lost
-
-    def _restart(self, trapped: Array, log_masses: Array) -> bool:
-        """Move these chains to the places of the best ones, unless a black box would go stale."""
-        if self.target.boxes or not trapped.any():
-            return False
-        donors = np.flatnonzero(log_masses >= log_masses.max() - 4 * self.noise - 3)
-        sources = np.arange(len(trapped))
-        sources[trapped] = self.tuner.rng.choice(donors, trapped.sum())
-        for node in (*self.target.coordinates, *self.proposal.per_chain):
-            self.tuner[node] = self.tuner[node][sources]
-        self.tuner.refresh()
-        return True
-
     def _approach(self, reserve: int) -> WarmUp:
         """Take short paths, refitting often, until no chain's log-density is still rising."""
         tuner, proposal, dense = self.tuner, self.proposal, self.proposal.metric.dense
@@ -141,7 +122,7 @@ class HamiltonianWarmUp:
                 break
             levels = self._rank_chains(window)
             step, offsets = self._adopt_steps(window)
-            volumes, _ = self._refit(window, length // 4, dense or number >= 2)
+            volumes = self._refit(window, length // 4, dense or number >= 2)
             if number < 2 or self.apart.any():
                 self.recentrer.refit(self.leaders)
             # A new metric changes the best step by an unknown amount, so lean to a sane one.
@@ -150,15 +131,11 @@ class HamiltonianWarmUp:
             steps = min(2 + number // 2, 16, math.ceil(1.0 / step))
             self._set_path(step, 0.9 * steps * step, 0.1)
             tuner[proposal.log_multiplier] = np.where(rates < 0.2, np.minimum(offsets, 0), 0.0)
-            steady = (levels - best < 2 * self.noise + 2) & (rates > 0.2)
+            calm = np.where(levels - best < self.margin, calm + 1, 0)
             best = np.maximum(best, levels)
-            calm = np.where(steady, calm + 1, 0)
-            masses = levels + volumes
-            empty = masses < masses[calm >= 4].max(initial=-np.inf) - _NO_MASS - 2 * self.size
-            if self._restart(empty & self.apart & (calm >= 4), masses):
-                calm[:] = 0
-                best[:] = best.max()
+            moved = self.rescue(window, levels + volumes, self.leaders, calm % 4 == 3)
             done = calm.min() >= (6 if self.apart.any() else 1) and number >= 2
+            done = done and rates.min() > 0.2 and not moved
             if done or (tuner.remaining is not None and tuner.remaining <= reserve):
                 break
 
@@ -185,10 +162,7 @@ class HamiltonianWarmUp:
             stalled |= number > 1 and step < 0.6 * self.step and slowest > earlier - 0.05
             last = number >= 1 and (slowest < 0.6 or stalled)
             proposal.warp.fit(tuner, x.reshape(-1, self.size), g.reshape(-1, self.size))
-            volumes, misfits = self._refit(window)
-            masses = levels + volumes
-            lost = self._lost(window, masses, misfits) & (slowest < _CRAWLING)
-            last &= not lost.any()
+            volumes = self._refit(window)
             last |= tuner.remaining is not None and tuner.remaining < 2 * length
             duration = max(self.duration, QUARTER_TURN)
             if number and not last and slowest >= 0.6:
@@ -198,9 +172,7 @@ class HamiltonianWarmUp:
             jitter = min(0.7, 0.12 + 0.6 * max(duration / QUARTER_TURN - 1, 0))
             self._set_path(step, duration, jitter)
             tuner[proposal.log_multiplier] = np.where(offsets < -1, offsets, 0.0)
-            if number:
-                self._restart(lost, masses)
-            if last:
+            if not self.rescue(window, levels + volumes, self.leaders, self.apart) and last:
                 break
         tuner[proposal.gain] = 0.15
         while tuner.remaining is not None and tuner.remaining > 2 * length + _SHORTEST_WINDOW:
