@@ -140,6 +140,16 @@ def index_that_can_be_out_of_range():
 
 
 @case
+def indices_that_can_be_out_of_range():
+    table = np.array([0.3, 1.0])
+    pm.Potential("y", pm.math.take(table, pm.Binomial("k", 2, [0.4, 0.7])))
+    return Case(
+        [vectors(range(2), 2)],
+        lambda k: np.prod(stats.binom.pmf(k, 2, [0.4, 0.7]) * np.exp(table[k])),
+    )
+
+
+@case
 def black_box():
     z = pm.Bernoulli("z", [0.3, 0.6])
     pm.Potential("box", pm.BlackBox(lambda z: 1.3 * z[0] * z[1] - z[1], z))
@@ -159,6 +169,41 @@ def exchange():
         cells=6,
         settings=lambda plan: {plan.proposals[0].scale: np.array([1.0, 2.5, 1.7])},
     )
+
+
+def rows_of_counts(coupling):
+    p, tilt = np.array([[0.3, 0.7], [0.6, 0.4]]), np.array([0.4, -0.9])
+    counts = pm.Multinomial("counts", [2, 1], p)
+    pm.Potential("tilt", (tilt * counts[:, 0]).sum() / 2 - coupling * counts[0, 0] * counts[1, 1])
+    return Case(
+        [[np.array([[a, 2 - a], [b, 1 - b]]) for a in range(3) for b in range(2)]],
+        lambda x: (
+            stats.multinomial.pmf(x, [2, 1], p).prod()
+            * np.exp(tilt @ x[:, 0] / 2 - coupling * x[0, 0] * x[1, 1])
+        ),
+        cells=2,
+        settings=lambda plan: {plan.proposals[0].scale: np.array([[1.0, 2.5], [1.7, 1.2]])},
+    )
+
+
+@case
+def exchange_in_independent_rows():
+    return rows_of_counts(0)
+
+
+@case
+def exchange_in_coupled_rows():
+    return rows_of_counts(0.8)
+
+
+@case
+def gibbs_under_a_summed_potential():
+    def energy(z, other):
+        return -(0.4 + other) * (z[1:] != z[:-1]).sum() - (z[0] - 2 * z.sum()) / 3 + other
+
+    z, other = pm.Bernoulli("z", 0.5, shape=3), pm.Bernoulli("other", 0.5)
+    pm.Potential("energy", energy(z, other))
+    return Case([vectors(range(2), 3), range(2)], lambda *state: np.exp(energy(*state)))
 
 
 @case

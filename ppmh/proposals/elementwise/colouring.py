@@ -1,84 +1,103 @@
-"""Moves on the elements of a variable, judged by the terms that each one touches."""
+"""Moves on the elements or rows of a variable, judged by the terms that each one touches."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Node, Noise, as_node
-from ppmh.graph.sparsity import colouring, dependence
+from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node
+from ppmh.graph.sparsity import colouring
 from ppmh.proposals.base import Block, Candidate, Proposal
+from ppmh.proposals.elementwise.dependence import by_row, row_dependence, summands
 from ppmh.target.point import Point
 
 
-class Elements:
-    """Splits one variable into colours: sets of elements that are conditionally independent."""
+class Rows:
+    """Splits one variable into colours: sets of rows that are conditionally independent.
 
-    def __init__(self, block: Block) -> None:
+    The leading axes, of this `shape`, count the rows. With all axes, each element is a row.
+    """
+
+    def __init__(self, block: Block, shape: Shape) -> None:
         (unknown,) = block.unknowns
-        self.variable = variable = unknown.coordinate
-        self.terms = block.target.terms_of([variable])
-        self.colours = np.arange(variable.size)
-        if variable.size > 1 and not block.calls_python:
-            patterns = dependence([term.elements for term in self.terms], variable)
-            self.colours = colouring(patterns, variable.size)
+        self.variable, self.shape, self.size = unknown.coordinate, shape, math.prod(shape)
+        # Rows are proposed on the variable's own scale, where its density has no Jacobian.
+        terms = block.target.terms_of([self.variable])
+        self.terms = [t for t in terms if not (t.role == "jacobian" and t.name == unknown.name)]
+        self.colours = np.arange(self.size)
+        if self.size > 1 and not block.calls_python:
+            parts = list(summands([term.elements for term in self.terms], self.variable))
+            patterns = row_dependence(parts, self.variable, shape)
+            self.colours = colouring(patterns, self.size)
         self.count = int(self.colours.max()) + 1
-        self.one_at_a_time = self.count == variable.size
+        self.one_at_a_time = self.count == self.size
         if not self.one_at_a_time:
-            self.owners = [self._owners(pattern) for pattern in patterns]
+            pairs = [(m.ravel(x), self._owners(p)) for x, p in zip(parts, patterns, strict=True)]
+            # Sharing out a part costs as much as all the rows, so the short ones go together.
+            self.parts = [pair for pair in pairs if pair[0].size >= self.size]
+            if short := [pair for pair in pairs if pair[0].size < self.size]:
+                arrays, owners = zip(*short, strict=True)
+                self.parts.append((m.concatenate(arrays), np.hstack(owners)))
 
-    def _owners(self, pattern: Any) -> np.ndarray:
-        """Return, by colour, the element that each element of a term depends on, or one past."""
+    def _owners(self, pattern: Any) -> Array:
+        """Return, by colour, the row that each element of a part depends on; `size` for none."""
         links = pattern.tocoo()
-        owners = np.full((self.count, links.shape[0]), self.variable.size)
+        owners = np.full((self.count, links.shape[0]), self.size)
         owners[self.colours[links.col], links.row] = links.col
         return owners
 
     def active(self, colour: Node) -> Node:
-        return as_node(self.colours.reshape(self.variable.shape)) == colour
+        return as_node(self.colours.reshape(self.shape)) == colour
 
     def log_density(self, point: Point, colour: Node) -> Node:
-        """Return each active element's conditional log-density, up to a constant."""
+        """Return each active row's conditional log-density, up to a constant."""
         if self.one_at_a_time:
             return sum((point[term.total] for term in self.terms), as_node(0.0))
-        size, total = self.variable.size, as_node(0.0)
-        for term, owners in zip(self.terms, self.owners, strict=True):
-            elements = m.ravel(point[term.elements])
+        size, total = self.size, as_node(np.zeros(self.size))
+        for part, owners in self.parts:
+            elements = point[part]
             if not np.array_equal(owners, np.arange(size)[None]):
                 elements = m.scatter_add(elements, [as_node(owners)[colour]], (size + 1,))[:size]
             total += elements
-        return m.reshape(total, self.variable.shape)
+        return m.reshape(total, self.shape)
+
+    def per_decision(self, terms: Node) -> Node:
+        """Sum terms, which are zero in the idle rows, for each decision of a pass."""
+        return m.sum(terms, tuple(range(0 if self.one_at_a_time else len(self.shape), terms.ndim)))
 
     def candidate(
         self, point: Point, values: Node, colour: Node, log_ratio: Node | None = None
     ) -> Candidate:
-        """Return the candidate that has these coordinates in the active elements."""
+        """Return the candidate that has these coordinates in the active rows."""
         variable, active = self.variable, self.active(colour)
-        moved = point.moved({variable: m.where(active, values, point[variable])})
+        values = m.where(by_row(active, variable.ndim), values, point[variable])
+        moved = point.moved({variable: values})
         if log_ratio is None:
             log_ratio = self.log_density(moved, colour) - self.log_density(point, colour)
         notes = {"variable": variable, "log_target_ratio": log_ratio}
-        return ElementCandidate(point, moved, tried=self.one_at_a_time or active, notes=notes)
+        return RowCandidate(point, moved, tried=self.one_at_a_time or active, notes=notes)
 
 
 @dataclass
-class ElementCandidate(Candidate):
-    """New values for the elements of one colour, each accepted or rejected by itself."""
+class RowCandidate(Candidate):
+    """New values for the rows of one colour, each accepted or rejected by itself."""
 
     def log_target_ratio(self) -> Node:
         return self.notes["log_target_ratio"]
 
     def settle(self, accepted: Node) -> Point:
-        variable = self.notes["variable"]
-        values = m.where(accepted, self.point[variable], self.current[variable])
-        return self.current.moved({variable: values})
+        x = self.notes["variable"]
+        values = m.where(by_row(accepted, x.ndim), self.point[x], self.current[x])
+        return self.current.moved({x: values})
 
 
 class ElementwiseProposal(Proposal):
     """A proposal for one discrete variable that makes one pass per colour."""
 
     unconstrained = False
+    row_ndim = 0  # the trailing axes that one decision covers
 
     def setup(self, block: Block) -> None:
         if len(block.unknowns) > 1 or block.coordinates[0].dtype == FLOAT:
@@ -86,15 +105,16 @@ class ElementwiseProposal(Proposal):
                 f"{type(self).__name__} moves one discrete variable, not {block}. Give each "
                 "discrete variable a step of its own."
             )
-        self.elements = Elements(block)
-        self.passes = self.elements.count
+        shape = block.coordinates[0].shape
+        self.rows = Rows(block, shape[: len(shape) - self.row_ndim])
+        self.passes = self.rows.count
 
     def candidate(
         self, point: Point, values: Node, colour: Node, noise: Noise, log_ratio: Node | None = None
     ) -> Candidate:
-        """Return the candidate that has these values in the active elements."""
-        elements = self.elements
+        """Return the candidate that has these values in the active rows."""
+        rows = self.rows
         if not self.block.calls_python:
-            return elements.candidate(point, values, colour, log_ratio)
-        values = m.where(elements.active(colour), values, point[elements.variable])
+            return rows.candidate(point, values, colour, log_ratio)
+        values = m.where(by_row(rows.active(colour), values.ndim), values, point[rows.variable])
         return self.block.candidate(point, [values], noise)

@@ -5,59 +5,66 @@ import math
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, Noise, as_node, placeholder
+from ppmh.graph import Node, Noise, Shape, as_node, placeholder
 from ppmh.graph.count_noise import CountNoise
 from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
-from ppmh.proposals.elementwise.colouring import Elements
+from ppmh.proposals.elementwise.colouring import Rows
+from ppmh.proposals.elementwise.dependence import by_row, row_dependence
 from ppmh.proposals.elementwise.prior_draws import prior_at
 from ppmh.target.point import Point
+from ppmh.target.target import Unknown
+
+
+def _separate_rows(unknown: Unknown) -> Shape:
+    """Return the longest leading shape of the batch whose rows the transform does not mix."""
+    shape, coordinate = unknown.dist.batch_shape, unknown.coordinate
+    while shape and unknown.variable.has_own_transform:
+        if coordinate.shape[: len(shape)] == shape:
+            (pattern,) = row_dependence([unknown.value], coordinate, shape)
+            if pattern is not None:
+                elements, rows = pattern.nonzero()
+                if (elements // (unknown.value.size // math.prod(shape)) == rows).all():
+                    break
+        shape = shape[:-1]
+    return shape
 
 
 class ComponentJumps(Proposal):
     """Each element, or each vector of a batch, takes a draw from its prior given the rest.
 
-    Independent elements move in one pass. Behind a black box one moves, chosen at random.
+    Independent rows move in one pass. Behind a black box one moves, chosen at random.
     """
 
     def setup(self, block: Block) -> None:
         (self.unknown,) = block.unknowns
-        dist = self.unknown.dist
-        self.batch = dist.shape[: len(dist.shape) - len(dist.event_shape)]
-        plain = not (dist.event_shape or self.unknown.variable.has_own_transform)
-        elements = Elements(block) if plain else None
-        self.elements = None if elements is None or elements.one_at_a_time else elements
-        count = self.elements.count if self.elements else math.prod(self.batch)
-        self.passes = 1 if block.calls_python else count
+        self.rows = Rows(block, _separate_rows(self.unknown))
+        self.within = self.unknown.dist.batch_shape[len(self.rows.shape) :]  # the draws of a row
+        self.passes = 1 if block.calls_python else self.rows.count * math.prod(self.within)
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        block, prior = self.block, prior_at(self.block, point)
+        block, rows, count = self.block, self.rows, math.prod(self.within)
+        prior = prior_at(block, point)
         current, drawn = point[self.unknown.value], prior.sample(CountNoise(noise.key()))
-
-        def log_hastings(candidate: Candidate) -> Node:
-            return prior_at(block, candidate.point).logp(current) - prior.logp(drawn)
-
-        if self.elements:
-            candidate = self._by_colour(self.elements, point, drawn, turn)
-            candidate.log_hastings += log_hastings(candidate)
-            return candidate
-        count = math.prod(self.batch)
-        turn = noise.integers(0, count, ()) if block.calls_python else turn
-        active = as_node(np.arange(count).reshape(self.batch)) == turn
-        whole = m.reshape(active, self.batch + (1,) * len(prior.event_shape))
-        candidate = block.candidate(point, [m.where(whole, drawn, current)], noise)
-        candidate.log_hastings += m.sum(m.where(active, log_hastings(candidate), 0.0))
+        turn = noise.integers(0, rows.count * count, ()) if block.calls_python else turn
+        active = by_row(rows.active(turn // count), len(prior.batch_shape))
+        active &= as_node(np.arange(count).reshape(self.within)) == turn % count
+        values = m.where(by_row(active, drawn.ndim), drawn, current)
+        if block.calls_python:
+            candidate = block.candidate(point, [values], noise)
+        else:
+            candidate = rows.candidate(point, self._coordinates(point, values), turn // count)
+        log_hastings = prior_at(block, candidate.point).logp(current) - prior.logp(drawn)
+        candidate.log_hastings += rows.per_decision(m.where(active, log_hastings, 0.0))
         return candidate
 
-    def _by_colour(self, elements: Elements, point: Point, drawn: Node, colour: Node) -> Candidate:
-        unknown, rewritten = self.unknown, self.block.target.rewritten
-        own = placeholder(unknown.name, drawn.shape)
-        free = point.given({own: drawn})[rewritten(unknown.transform.forward(own))]
-        # A draw that rounds onto a bound has no coordinate, and so is not tried.
-        values = m.where(m.isfinite(free), free, point[unknown.coordinate])
-        candidate = elements.candidate(point, values, colour)
-        jacobian = rewritten(unknown.transform.log_jacobian(unknown.coordinate))
-        candidate.log_hastings = point[jacobian] - candidate.point[jacobian]
-        return candidate
+    def _coordinates(self, point: Point, values: Node) -> Node:
+        """A row that is out of order, or rounds onto a bound, has none and stays as it is."""
+        unknown, own = self.unknown, placeholder(self.unknown.name, values.shape)
+        forward = self.block.target.rewritten(unknown.transform.forward(own))
+        free = point.given({own: values})[forward]
+        axes = tuple(range(len(self.rows.shape), free.ndim))
+        exists = m.all(m.isfinite(free), axes, keepdims=True)
+        return m.where(exists, free, point[unknown.coordinate])
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         yield 200

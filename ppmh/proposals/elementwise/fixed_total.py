@@ -4,29 +4,33 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Node, Noise
-from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
+from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.proposals.elementwise.integer_walk import signed_step
 from ppmh.target.point import Point
 
 
-class Exchange(Proposal):
-    """Each count in turn gives some units to another on the same last axis, or takes them."""
+class Exchange(ElementwiseProposal):
+    """Each count in turn gives some units to another in its row, or takes them."""
 
-    unconstrained = False
+    row_ndim = 1
 
     def setup(self, block: Block) -> None:
-        self.passes = block.size
-        self.scale = block.setting(np.ones(block.size))
+        super().setup(block)
+        self.passes *= self.rows.variable.shape[-1]
+        self.scale = block.setting(np.ones(self.rows.variable.shape))
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        (counts,) = self.block.values(point)
-        length, cells = counts.shape[-1], np.arange(counts.size)
-        partner = turn - turn % length + noise.integers(0, length)
-        amount = signed_step(m.minimum(self.scale[turn], self.scale[partner]), noise)
-        change = m.where(cells == turn, amount, 0) - m.where(cells == partner, amount, 0)
-        return self.block.candidate(point, [counts + change.reshape(counts.shape)], noise)
+        counts = point[self.rows.variable]
+        length = counts.shape[-1]
+        own = np.arange(length) == turn % length
+        partner = np.arange(length) == noise.integers(0, length, self.rows.shape)[..., None]
+        scales = (m.where(cell, self.scale, 0.0).sum(-1) for cell in (own, partner))
+        amount = signed_step(m.minimum(*scales), noise)[..., None]
+        change = m.where(own, amount, 0) - m.where(partner, amount, 0)
+        return self.candidate(point, counts + change, turn // length, noise)
 
     def warm_up(self, tuner: Tuner) -> WarmUp:
         for _ in range(8):
-            draws = (yield 40)["position"]
-            tuner[self.scale] = np.maximum(1.5 * np.median(draws.std(axis=1), axis=0), 1.0)
+            spread = np.median((yield 40)["position"].std(axis=1), axis=0)
+            tuner[self.scale] = np.maximum(1.5 * spread, 1.0).reshape(self.scale.shape)

@@ -33,17 +33,17 @@ class Gibbs(ElementwiseProposal):
         self.lower, self.values = ends[0], int(np.max(ends[1] - ends[0])) + 1
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        elements = self.elements
-        current, active = point[elements.variable], elements.active(turn)
-        start = elements.log_density(point, turn)
+        rows = self.rows
+        current, active = point[rows.variable], rows.active(turn)
+        start = rows.log_density(point, turn)
 
         def weigh_next(offset: Node, state: list[Node]) -> list[Node]:
             """Keep each value with its share of the weight so far."""
             chosen, log_weight, log_total = state
             value = current + offset + 1
             value = m.where(value - self.lower >= self.values, value - self.values, value)
-            other = point.moved({elements.variable: m.where(active, value, current)})
-            relative = elements.log_density(other, turn) - start
+            other = point.moved({rows.variable: m.where(active, value, current)})
+            relative = rows.log_density(other, turn) - start
             relative = m.where(m.isfinite(relative), relative, -np.inf)
             keep = noise.fork(offset).random(start.shape) < m.sigmoid(relative - log_total)
             total = m.logaddexp(log_total, relative)

@@ -35,7 +35,7 @@ class IntegerWalk(ElementwiseProposal):
 
     def stepped(self, point: Point, noise: Noise) -> Node:
         """Return a symmetric candidate for every element."""
-        values = point[self.elements.variable] + signed_step(self.scale, noise)
+        values = point[self.rows.variable] + signed_step(self.scale, noise)
         if self.range is not None:
             anywhere = noise.integers(self.range[0], self.range[1] + 1, values.shape)
             values = m.where(noise.random(values.shape) < _LONG_JUMPS, anywhere, values)

@@ -44,13 +44,13 @@ class PriorJumps(IntegerWalk):
     """Each element takes a step, or else a draw from its prior given the other variables."""
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
-        elements, prior = self.elements, prior_at(self.block, point)
-        current = point[elements.variable]
+        rows, prior = self.rows, prior_at(self.block, point)
+        current = point[rows.variable]
         drawn = prior.sample(CountNoise(noise.key()))
-        jumps = (noise.random(current.shape) < _SHARE_OF_JUMPS) & elements.active(turn)
+        jumps = (noise.random(current.shape) < _SHARE_OF_JUMPS) & rows.active(turn)
         values = m.where(jumps, drawn, self.stepped(point, noise))
         candidate = self.candidate(point, values, turn, noise)
         reverse = prior_at(self.block, candidate.point)
         log_hastings = m.where(jumps, reverse.logp(current) - prior.logp(drawn), 0.0)
-        candidate.log_hastings += m.sum(log_hastings) if elements.one_at_a_time else log_hastings
+        candidate.log_hastings += rows.per_decision(log_hastings)
         return candidate
