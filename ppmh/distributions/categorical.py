@@ -1,11 +1,11 @@
 """Families of class labels 0, 1, ..., K - 1."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
+from ppmh._errors import warn
 from ppmh.distributions.arguments import VARIABLE_OPTIONS
 from ppmh.distributions.base import open_model
 from ppmh.distributions.counts import Discrete
@@ -32,7 +32,7 @@ def rescaled(family: str, p: Node) -> Node:
     if not wrong.any() or not total.all():
         return p
     message = f"The p of {family} sums to {total[wrong][0]}, not 1, and has been rescaled."
-    warnings.warn(message, stacklevel=2)
+    warn(message, UserWarning)
     return p / total
 
 

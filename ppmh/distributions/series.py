@@ -1,11 +1,11 @@
 """Time series, with time along the event's first axis."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
+from ppmh._errors import warn
 from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
 from ppmh.distributions.counts import DiracDelta, RealDelta
@@ -21,7 +21,7 @@ from ppmh.graph.views import as_shape
 def _start(family: str, init_dist: Any, default: Distribution) -> Distribution:
     if init_dist is None:
         message = f"{family} starts from {default!r}. Give init_dist= to choose the start."
-        warnings.warn(message, stacklevel=2)
+        warn(message, UserWarning)
         return default
     check_component(family, init_dist, Distribution)
     return init_dist
