@@ -11,7 +11,9 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.arguments import VARIABLE_OPTIONS, check_call, first_failure, matching_form
+from ppmh.distributions.rounding import within_rounding
 from ppmh.distributions.supports import REAL, Arrays, Range, Support, all_over_last
+from ppmh.distributions.transforms import Interval
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node, loop
 from ppmh.graph.replay import lengths_in, present_shape
 from ppmh.graph.views import common_shape
@@ -58,6 +60,7 @@ class Distribution:
     dtype: np.dtype = FLOAT
     declared_shape: Shape | None = None
     written_shape: tuple[Any, ...] = ()  # the same as given, perhaps with the lengths of data
+    written: tuple[str, ...] = ()  # the parameters that were given, not derived from others
     inner_axes = 0  # how many last batch axes of a component belong to one event of this family
 
     def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -183,6 +186,7 @@ class Distribution:
                     f"{family} got `{name}` of shape {node.shape}. It must be {allowed.describe()}."
                 )
             setattr(self, name, node)
+        self.written += tuple(values)
 
     def set_one_of(self, *forms: str, **values: Any) -> str:
         """Store the values that are not None, and return the form that names just those."""
@@ -299,6 +303,26 @@ class Distribution:
                 f"A value of this {type(self).__name__} has shape {event}, not {value.shape}."
             )
         return self._checked(m.guard(self.support.contains(value), self.density(value)), value)
+
+    def censoring_limits(self) -> list[Node]:
+        """Return the values that stand for a whole tail."""
+        return []
+
+    def onto_limits(self, data: Node) -> Node:
+        """Return known data, put exactly at the limits that it misses only by rounding.
+
+        That is a censoring limit from either side, and an end of the support from outside.
+        """
+        if self.dtype != FLOAT or not data.is_constant or not isinstance(self.support, Range):
+            return data
+        lower, upper = Interval(self.support.lower, self.support.upper).ends()
+        ends = [(lower, data < lower), (upper, data > upper)] if self.support.closed else []
+        for limit, is_off in [*ends, *((x, data != x) for x in self.censoring_limits())]:
+            if is_off.is_constant and is_off.attr.any():
+                is_positive = lower.is_constant and (data.attr > 0) & (lower.attr >= 0)
+                near = within_rounding(data.attr, limit.attr, is_positive)
+                data = m.where(is_off & near, limit, data)
+        return data
 
     def masked_density(self, value: Node) -> Node:
         """Return `density`, or -inf with a zero gradient, so that the result can be mixed."""

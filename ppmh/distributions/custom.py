@@ -103,6 +103,9 @@ class CustomDist(Sized):
     def has_atoms(self) -> bool:
         return super().has_atoms if self.inner is None else self.inner.has_atoms
 
+    def censoring_limits(self) -> list[Node]:
+        return [] if self.inner is None else self.inner.censoring_limits()
+
     def _needed_inner(self, function: str) -> Distribution:
         if self.inner is None:
             raise NotImplementedError(f"This CustomDist needs a {function}= function for that.")

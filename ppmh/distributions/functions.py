@@ -20,7 +20,8 @@ def _checked(function: str, dist: Any) -> Distribution:
 
 def logp(rv: Distribution, value: Any) -> Node:
     """Return the log-density at `value`, as an expression."""
-    return _checked("logp", rv).logp(value)
+    is_censored = _checked("logp", rv).censoring_limits()
+    return rv.logp(rv.onto_limits(as_node(value)) if is_censored else value)
 
 
 def logcdf(rv: Distribution, value: Any) -> Node:

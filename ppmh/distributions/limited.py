@@ -177,24 +177,18 @@ class Censored(_Limited):
             needs["whole numbers as limits"] = whole
         return needs
 
-    def _is_at(self, x: Node, limit: Node) -> Node:
-        """Data that was stored in single precision holds the limit as rounded to that."""
-        if self.dtype != FLOAT or not limit.is_constant:
-            return x == limit
-        with np.errstate(over="ignore"):
-            return (x == limit) | (x == limit.attr.astype(np.float32))
+    def censoring_limits(self) -> list[Node]:
+        return [limit for limit in (self.lower, self.upper) if plain_bound(limit) is not None]
 
     def density(self, x: Node) -> Node:
         result = self.whole.masked_density(x)
         if plain_bound(self.upper) is not None:
             limit = self.upper if self.upper.size < x.size else x  # x shares work with the density
-            result = m.where(
-                self._is_at(x, self.upper), self.whole.logccdf(self.just_below(limit)), result
-            )
+            result = m.where(x == self.upper, self.whole.logccdf(self.just_below(limit)), result)
         if plain_bound(self.lower) is not None:
             limit = self.lower if self.lower.size < x.size else x
             piled = m.where(self.lower == self.upper, 0.0, self.whole.logcdf(limit))
-            result = m.where(self._is_at(x, self.lower), piled, result)
+            result = m.where(x == self.lower, piled, result)
         return result
 
     def log_below(self, x: Node) -> Node:

@@ -105,6 +105,10 @@ class Mixture(Distribution):
             return WithAtoms(lower, upper)
         return Range(lower, upper)
 
+    def censoring_limits(self) -> list[Node]:
+        parts = self.parts() if self.has_atoms else []
+        return [limit for part in parts for limit in part.censoring_limits()]
+
     def _mixed(self, term: Callable[[Distribution, Node], Node], x: Node) -> Node:
         if self.inner_axes and self.w.shape[-1] > _LONGEST_UNROLLED:
             terms = term(self.comp_dists[0], m.expand_dims(x, -1 - len(self.event_shape)))
