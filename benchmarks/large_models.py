@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 import ppmh as pm
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 
 
 def long_sum(size):

@@ -8,7 +8,7 @@ import time
 from unittest import mock
 
 import ppmh as pm
-from ppmh.engine import program as plan
+from ppmh.engine import plan
 
 
 def continuous(size):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ppmh.distributions import Distribution
-from ppmh.distributions.from_scipy import is_foreign
 from ppmh.graph import Node
 from ppmh.kernel.step import Assignment
 from ppmh.proposals.base import Proposal
@@ -38,7 +37,7 @@ def _describe(thing: Any) -> Any:
         return thing.dtype, thing.shape, thing.tobytes()
     if isinstance(thing, list | tuple):
         return tuple(map(_describe, thing))
-    if isinstance(thing, Node) or is_foreign(thing):
+    if isinstance(thing, Node):
         return _Same(thing)
     if type(thing) is Custom:  # its functions run during sampling, so they are never out of date
         return Custom, *((k, _Same(v)) for k, v in vars(thing).items())
@@ -46,7 +45,7 @@ def _describe(thing: Any) -> Any:
         return type(thing), *((k, _describe(v)) for k, v in vars(thing).items())
     if isinstance(thing, functools.partial) and _is_ours(thing.func):
         return thing.func, _describe([thing.args, *thing.keywords.items()])
-    # A user's function or class is traced once, and may read anything that has changed since.
+    # Anyone else's function or object may read anything, and so equals no earlier one.
     return object()
 
 

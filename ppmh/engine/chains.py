@@ -11,7 +11,7 @@ import numpy as np
 
 from ppmh.compiler import Machine
 from ppmh.compiler.machine import Halted
-from ppmh.engine.program import ADVANCE, REFRESH, Plan
+from ppmh.engine.plan import ADVANCE, REFRESH, Plan
 from ppmh.engine.start.search import StartSearch
 from ppmh.graph import INT, Array, Node
 
@@ -36,6 +36,8 @@ class Table:
 class Chains:
     """Proposals see this as their `Tuner`. Use it in a `with` block, which ends its threads."""
 
+    rung, may_recentre = 0, True
+
     def __init__(self, plan: Plan, chains: int, cores: int, seed: np.random.SeedSequence) -> None:
         self.plan, self.chains = plan, chains
         self.machine = machine = Machine(plan.program, chains)
@@ -49,7 +51,7 @@ class Chains:
         self._seconds_per_sweep = _BLOCK_SECONDS
         common, tuning, *keys = seed.generate_state(chains + 2, np.uint64).astype(INT)
         self.rng = np.random.default_rng(tuning % 2**62)
-        for node, value in (plan.target.settings | plan.target.memories).items():
+        for node, value in plan.settings.firsts.items():
             machine[node] = value
         machine[plan.key], machine[plan.common_key] = np.array(keys), common
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from ppmh.engine.chains import Chains, Table
 from ppmh.graph import Array, Node
+from ppmh.proposals.adaptation.schedule import Window
 from ppmh.proposals.adaptation.statistics import sweeps_per_draw
-from ppmh.proposals.base import Window, interleave
 
 _blas_lock = threading.Lock()
 
@@ -103,13 +103,12 @@ class WarmUp:
     def _ask(self, full: Table) -> None:
         plan = self.chains.plan
         if self._schedule is None:
-            warm_ups = {f"{n}/": each.warm_up(self.chains) for n, each in enumerate(plan.proposals)}
-            self._schedule = interleave(warm_ups)
+            self._schedule = plan.kernel.warm_up(self.chains)
             self._wanted = next(self._schedule, None)
         elif self._wanted is not None:
             window = {name: full.records[node] for name, node in plan.watched.items()}
-            if plan.paced and full.length >= 20:
-                self._recent = window["pace/position"]
+            if (positions := window.pop("thin/position", None)) is not None and full.length >= 20:
+                self._recent = positions
             try:
                 self._wanted = self._schedule.send(window)
             except StopIteration:
@@ -118,8 +117,8 @@ class WarmUp:
     def _finish(self) -> None:
         if self._recent is not None:
             with _adapting():
-                self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.target)
-        self.chains[self.chains.plan.tuning] = False
+                self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.kernel.layout)
+        self.chains[self.chains.plan.kernel.tuning] = False
         self.finished, self._recent = True, None
 
     def kept(self) -> Table:

@@ -8,8 +8,10 @@ from ppmh import math as m
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
 from ppmh.graph.control import CALL
 from ppmh.graph.traverse import descendants
+from ppmh.model.joint import Role
 from ppmh.proposals.base import Candidate
 from ppmh.target.dependencies import set_bits
+from ppmh.target.state import StateLayout
 from ppmh.target.target import Target
 
 _PARTIAL_OPS = {"log", "log1p", "sqrt", "power", "arcsin", "arccos"}  # NaN at some finite inputs
@@ -32,23 +34,24 @@ def _suspect_names(target: Target) -> set[str]:
 class NanLog:
     """Watches what users write themselves: black boxes, potentials and partial functions."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, layout: StateLayout) -> None:
+        self.target = target = layout.target
+        settings = layout.settings
         self._names, self._unknowns = _suspect_names(target), list(target.unknowns.values())
         self.first: dict[str, Node] = {}
         if target.boxes or any(term.name in self._names for term in target.terms):
-            self.count, self.before_first = (target.setting(0, per_chain=True) for _ in range(2))
+            self.count, self.before_first = (settings.add(0, per_chain=True) for _ in range(2))
             for unknown in self._unknowns:
                 blank = np.full(unknown.value.shape, _BLANKS[unknown.value.dtype])
-                self.first[unknown.name] = target.setting(blank, per_chain=True)
+                self.first[unknown.name] = settings.add(blank, per_chain=True)
 
     def noted(self, candidate: Candidate) -> dict[Node, Node]:
-        """Return the memories after this candidate, from only what its move changes."""
+        """Return the per-chain settings after this candidate, from only what its move changes."""
         if not self.first:
             return {}
         before, point, target = candidate.current, candidate.point, self.target
         moved = point.moved_from(before)
-        terms, kept = target.terms_of(moved), target.index.kept_of(target.mask(moved))
+        terms, kept = target.terms_of(moved), point.layout.dependents.of(target.mask(moved))
         boxes = [node for node in dict.fromkeys(kept) if node.op is CALL]
         totals = [term.total for term in terms if term.name in self._names]
         is_nan = as_node(False)
@@ -66,7 +69,7 @@ class NanLog:
                 value, inside = unknown.value, unknown.transform.inside(unknown.value)
                 is_nan &= point[(m.abs(value) < 1e100) & (target.rewritten(inside) == value)].all()
         for term in terms:
-            if term.role == "prior":
+            if term.role is Role.PRIOR:
                 is_nan &= point[term.total] != -np.inf
         none_yet = before[self.count] == 0
         values = {self.first[unknown.name]: point[unknown.value] for unknown in involved}

@@ -1,9 +1,8 @@
 """The step that users configure, and the assignment of every unknown to one."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ppmh.graph import Node
@@ -11,7 +10,6 @@ from ppmh.model import Model
 from ppmh.proposals.base import Proposal
 from ppmh.proposals.default import default_proposals
 from ppmh.proposals.given.from_distribution import as_proposal
-from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 
 _log = logging.getLogger("ppmh")
 
@@ -35,7 +33,7 @@ class MetropolisHastings:
         self.proposal = None if proposal is None else as_proposal(proposal)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Assignment:
     variables: list[Node]
     proposal: Proposal
@@ -101,12 +99,12 @@ def aimed_at(target_accept: float | None, steps: Sequence[Assignment]) -> Sequen
     if target_accept is None:
         return steps
     aimed = [
-        dataclasses.replace(each, proposal=type(each.proposal)(target_accept))
-        if each.is_default and isinstance(each.proposal, Hamiltonian)
+        replace(each, proposal=each.proposal.with_target_accept(target_accept))
+        if each.is_default
         else each
         for each in steps
     ]
-    if all(new is old for new, old in zip(aimed, steps, strict=True)):
+    if aimed == steps:
         raise ValueError(
             "`target_accept` tunes the default Hamiltonian proposal, which no variable of this "
             "run uses. Leave it out, or give it to pm.proposals.Hamiltonian."

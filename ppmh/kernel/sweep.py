@@ -1,97 +1,121 @@
-"""One transition, as an expression from a point and noise to the next point."""
+"""The plain kernel: every step in turn proposes, and the accept rule decides."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from ppmh import math as m
-from ppmh.graph import Node, Noise, as_node
+from ppmh.compiler import Entry
+from ppmh.graph import Node, Noise, as_node, placeholder
+from ppmh.graph.control import KEY, LIVE
 from ppmh.kernel.accept import acceptance_probability, accepts
+from ppmh.kernel.kernel import SUMMED_STATS, Transition, probes, report
 from ppmh.kernel.nan_watch import NanLog
-from ppmh.proposals.base import Proposal
+from ppmh.kernel.step import Assignment
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner, interleave
+from ppmh.proposals.base import Block, Proposal
 from ppmh.target.point import Point
+from ppmh.target.state import StateLayout
+from ppmh.target.target import Target
 
 _FEW_STEPS = 2  # with these, copying the whole state at every move is cheaper than sharing it
 
 
-def _decide(
-    proposal: Proposal, point: Point, noise: Noise, turn: Node, tuning: Node, nans: NanLog
-) -> tuple[Point, list[Node]]:
-    """Propose once. Return the next point, and how many decisions were accepted and made."""
-    candidate = proposal.propose(point, noise, turn)
-    probability = acceptance_probability(candidate.log_target_ratio(), candidate.log_hastings)
-    accepted = accepts(probability, noise)
-    learned = proposal.learn(candidate, probability)
-    following = candidate.settle(accepted)
-    if learned:
-        # These belong to this point already. Rebuilding them would run the whole move again.
-        moved = (candidate.point[x] for x in proposal.block.coordinates)
-        made = [probability, as_node(candidate.log_hastings), *candidate.notes.values(), *moved]
-        here = point.given({node: node for node in made if node.inputs})
-        following = following.given(
-            {memory: m.where(tuning, here[new], point[memory]) for memory, new in learned.items()}
-        )
-    following = following.given(nans.noted(candidate))
-    tried = m.broadcast_to(candidate.tried, accepted.shape)
-    return following, [m.sum(accepted & tried), m.sum(tried)]
+class Sweep:
+    """A `Kernel` that applies each step once per sweep, in order."""
 
+    def __init__(self, target: Target, assignments: Sequence[Assignment]) -> None:
+        self.layout = layout = StateLayout(target)
+        self.settings, self.tuning = layout.settings, layout.settings.add(True)
+        self.nans = NanLog(layout)
+        self.proposals: Sequence[Proposal] = [
+            each.proposal.bind(Block(layout, [target.unknowns[x] for x in each.variables]))
+            for each in assignments
+        ]
+        self.accept_counts: Sequence[Node] = [placeholder("accepted") for _ in assignments]
 
-def _step(
-    proposal: Proposal, point: Point, noise: Noise, tuning: Node, nans: NanLog
-) -> tuple[Point, Node]:
-    """Make all of a proposal's passes. Return the share of them that was accepted."""
+    def refresh(self, noise: Noise, live: Node) -> Entry:
+        cached = self.layout.cached
+        point = Point(self.layout, {LIVE: live, KEY: noise.key()})
+        for box in self.layout.boxes:
+            point = point.given({box: m.where(live, point[box], cached[box])})
+        updates = {slot: point[node] for node, slot in cached.items()}
+        return Entry(updates, [point.log_density, *(point[node] for node in probes(self))])
 
-    def one_pass(turn: Node, point: Point, counts: list[Node]) -> tuple[Point, list[Node]]:
-        point, new = _decide(proposal, point, noise.fork(turn), turn, tuning, nans)
-        return point, [old + more for old, more in zip(counts, new, strict=True)]
+    def advance(self, noise: Noise, sweeps: Any, made: Any) -> Transition:
+        layout, proposals = self.layout, self.proposals
 
-    if alternatives := proposal.alternatives(noise):
-        rates = [as_node(0.0)]
-        for other, chosen, memory in alternatives:
+        def sweep(index: Node, point: Point, counts: list[Node]) -> tuple[Point, list[Node]]:
+            own = noise.fork(made + index)
+            for number, proposal in enumerate(proposals):
+                point = point.rebased() if len(proposals) > _FEW_STEPS else point
+                point, accepted = self._step(proposal, point, own)
+                counts[number] += accepted
+            return point, counts
 
-            def act(_: Node, at: Point, __: Any, other: Any = other, memory: Any = memory) -> Any:
-                at, rate = _step(other, at, noise, tuning, nans)
-                return at.given({memory: rate}), [rate]
+        start = Point(layout, {LIVE: as_node(True), **layout.cached})
+        point, counts = start.repeat(sweeps, self.accept_counts, sweep)
+        rates = [count / (made + sweeps) for count in counts]
+        labels = [f"{number}: {proposal.block}" for number, proposal in enumerate(proposals)]
+        watched = {
+            f"{number}/{name}": node
+            for number, (proposal, rate) in enumerate(zip(proposals, rates, strict=True))
+            for name, node in (proposal.watch(point) | {"accepted": rate}).items()
+        }
+        updates = {slot: point[node] for node, slot in layout.inputs.items()}
+        axes = {"accepted": {"step": labels}} if len(labels) > 1 else {}
+        return Transition(point, updates, counts, report(point, rates), watched, axes)
 
-            point, rates = point.repeat(chosen, rates, act)
-        return point, rates[0]
-    if isinstance(proposal.passes, int) and proposal.passes == 1:
-        point, (accepted, tried) = _decide(proposal, point, noise, as_node(0), tuning, nans)
-    else:
-        moving = proposal.block.coordinates
-        point, (accepted, tried) = point.repeat(proposal.passes, [0, 0], one_pass, moving)
-    return point, accepted / tried
+    def warm_up(self, tuner: Tuner) -> Schedule:
+        return interleave({f"{n}/": each.warm_up(tuner) for n, each in enumerate(self.proposals)})
 
+    def _step(self, proposal: Proposal, point: Point, noise: Noise) -> tuple[Point, Node]:
+        """Make all of a proposal's passes. Return the share of them that was accepted."""
 
-def transition(
-    proposals: Sequence[Proposal],
-    point: Point,
-    noise: Noise,
-    sweeps: Any,
-    tuning: Node,
-    nans: NanLog,
-    made: Any = 0,
-    tallies: Sequence[Any] = (),
-) -> tuple[Point, list[Node]]:
-    """Apply every step in order, `sweeps` times. Return each step's summed acceptance rates too.
+        def one_pass(turn: Node, point: Point, counts: list[Node]) -> tuple[Point, list[Node]]:
+            point, new = self._decide(proposal, point, noise.fork(turn), turn)
+            return point, [old + more for old, more in zip(counts, new, strict=True)]
 
-    An iteration that was paused after `made` sweeps, with these `tallies`, goes on exactly.
-    """
+        if alternatives := proposal.alternatives(noise):
+            rates = [as_node(0.0)]
+            for other, chosen, kept in alternatives:
 
-    def sweep(index: Node, point: Point, totals: list[Node]) -> tuple[Point, list[Node]]:
-        own = noise.fork(made + index)
-        for number, proposal in enumerate(proposals):
-            point = point.rebased() if len(proposals) > _FEW_STEPS else point
-            point, accepted = _step(proposal, point, own, tuning, nans)
-            totals[number] += accepted
-        return point, totals
+                def act(_: Node, at: Point, __: Any, other: Any = other, kept: Any = kept) -> Any:
+                    at, rate = self._step(other, at, noise)
+                    return at.given({kept: rate}), [rate]
 
-    return point.repeat(sweeps, tallies or [0.0] * len(proposals), sweep)
+                point, rates = point.repeat(chosen, rates, act)
+            return point, rates[0]
+        if isinstance(proposal.passes, int) and proposal.passes == 1:
+            point, (accepted, tried) = self._decide(proposal, point, noise, as_node(0))
+        else:
+            moving = proposal.block.coordinates
+            point, (accepted, tried) = point.repeat(proposal.passes, [0, 0], one_pass, moving)
+        return point, accepted / tried
 
-
-def watched(proposals: Sequence[Proposal], point: Point, rates: Sequence[Node]) -> dict[str, Node]:
-    """Return what the steps' warm-ups see, each under its step's number."""
-    return {
-        f"{number}/{name}": node
-        for number, (proposal, rate) in enumerate(zip(proposals, rates, strict=True))
-        for name, node in (proposal.watch(point) | {"accepted": rate}).items()
-    }
+    def _decide(
+        self, proposal: Proposal, point: Point, noise: Noise, turn: Node
+    ) -> tuple[Point, list[Node]]:
+        """Propose once. Return the next point, and how many decisions were accepted and made."""
+        candidate = proposal.propose(point, noise, turn)
+        log_hastings = candidate.log_hastings
+        if candidate.tuning_bias is not None:
+            log_hastings = log_hastings + m.where(self.tuning, candidate.tuning_bias, 0.0)
+        probability = acceptance_probability(candidate.log_target_ratio(), log_hastings)
+        accepted = accepts(probability, noise)
+        learned = proposal.learn(candidate, probability)
+        following = candidate.settle(accepted)
+        if learned:
+            # These belong to this point already. Rebuilding them would run the whole move again.
+            moved = (candidate.point[x] for x in proposal.block.coordinates)
+            made = [probability, as_node(candidate.log_hastings), *candidate.notes.values(), *moved]
+            here = point.given({node: node for node in made if node.inputs})
+            following = following.given(
+                {x: m.where(self.tuning, here[new], point[x]) for x, new in learned.items()}
+            )
+        reported = self.nans.noted(candidate)
+        for name, value in candidate.stats.items():
+            kept = self.layout.stats[name]
+            combine = SUMMED_STATS.get(name, lambda _, latest: latest)
+            reported[kept] = m.cast(combine(point[kept], value), kept.dtype)
+        tried = m.broadcast_to(candidate.tried, accepted.shape)
+        return following.given(reported), [m.sum(accepted & tried), m.sum(tried)]

@@ -115,6 +115,13 @@ class RandomVariable:
     def has_own_transform(self) -> bool:
         return self.transform is not DEFAULT or self.default_transform is not DEFAULT
 
+    @property
+    def has_user_code(self) -> bool:
+        """Whether a user wrote part of the distribution or of a transform."""
+        return self.dist.has_user_code or any(
+            map(_is_users, (self.transform, self.default_transform))
+        )
+
     def expressions(self) -> list[Node]:
         """Return what the variable's distribution and transforms are computed from."""
         found = list(self.dist.nodes())
@@ -129,6 +136,12 @@ class RandomVariable:
         return [node for node in self.sizing.lengths() if node is not None] + [
             as_node(length) for length in _written_lengths(self.dist)
         ]
+
+
+def _is_users(transform: Any) -> bool:
+    parts = transform.transforms if type(transform) is Chain else ()
+    is_ours = transform is None or type(transform).__module__.startswith("ppmh.")
+    return not is_ours or any(map(_is_users, parts))
 
 
 def _written_lengths(dist: Distribution) -> list[Any]:

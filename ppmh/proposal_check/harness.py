@@ -1,6 +1,5 @@
 """Any proposal as a function from rows of points to candidates and their Hastings terms."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,11 @@ from ppmh import math as m
 from ppmh.compiler import Entry, Machine, Program, lane_width
 from ppmh.distributions import DiscreteUniform, Normal
 from ppmh.engine.chains import Chains
-from ppmh.engine.program import Plan
+from ppmh.engine.plan import Plan
 from ppmh.engine.warm_up import warm_up
 from ppmh.graph import FLOAT, INT, Array, Noise, as_node, placeholder
 from ppmh.graph.control import KEY, LIVE
+from ppmh.kernel.build import build_kernel
 from ppmh.kernel.step import MetropolisHastings, assign
 from ppmh.model import Model, Potential
 from ppmh.proposals.base import Proposal, flatten
@@ -48,30 +48,28 @@ class Kernel:
         self.error: Exception | None = None
         model = _stand_in_model(point, proposal)
         assignment = assign(model, MetropolisHastings(None, proposal))[0]
-        assignment.proposal = copy.copy(assignment.proposal)
-        assignment.proposal.recentres = False  # coordinates must be the values themselves
-        plan = Plan(model, [assignment], lane_width(_CHAINS))
-        (bound,), target = plan.proposals, plan.target
+        kernel = build_kernel(model, [assignment])
+        (bound,), target, settings = kernel.proposals, kernel.layout.target, kernel.settings
         self.coordinates, self.passes = target.coordinates, bound.passes
-        self.fixed = target.settings | target.memories
-        if type(bound).warm_up is not Proposal.warm_up or type(bound).learn is not Proposal.learn:
+        self.fixed = settings.firsts
+        if bound.adapts:
             seed = np.random.SeedSequence(rng.integers(2**63))
-            with Chains(plan, _CHAINS, 1, seed) as chains:
+            with Chains(Plan(kernel, lane_width(_CHAINS)), _CHAINS, 1, seed) as chains:
                 chains.start(None)
                 warm_up(chains, None)
-                self.fixed = {x: chains[x] for x in target.settings}
-                self.fixed |= {x: chains[x][0] for x in target.memories}
+                self.fixed = {x: chains[x] for x in settings.shared}
+                self.fixed |= {x: chains[x][0] for x in settings.per_chain}
         self.key, self.common, self.turn = (placeholder("noise", (), INT) for _ in range(3))
         noise = Noise(self.key, Noise(self.common))
-        current = Point(target, {LIVE: as_node(True), KEY: noise.key()})
+        current = Point(kernel.layout, {LIVE: as_node(True), KEY: noise.key()})
         candidate = bound.propose(current, noise, self.turn)
         outputs = [
             flatten([m.cast(candidate.point[x], FLOAT) for x in self.coordinates]),
             m.cast(m.sum(candidate.log_hastings), FLOAT),
         ]
         self.program = Program(
-            [*self.coordinates, *target.memories, self.key],
-            [*target.settings, self.common, self.turn],
+            [*self.coordinates, *settings.per_chain, self.key],
+            [*settings.shared, self.common, self.turn],
             [Entry(records=outputs[:1]), Entry(records=outputs)],
             lane_width(_BATCH),
         )

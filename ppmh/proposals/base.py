@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Self
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Array, Node, Noise, as_node, placeholder
+from ppmh.graph import FLOAT, Node, Noise, as_node
+from ppmh.model.joint import Role, Unknown
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.target.point import Point
-from ppmh.target.target import Target, Unknown
+from ppmh.target.state import StateLayout
 
-Window = dict[str, Array]  # what a proposal watches, shaped (chain, iteration, ...)
-WarmUp = Generator[int, Window, None]
 BURN_IN = 1000  # iterations that a proposal asks for unless it knows better
 
 
@@ -33,11 +33,11 @@ def unflatten(vector: Node, like: Sequence[Node]) -> list[Node]:
 class Block:
     """The unknowns that one step updates."""
 
-    def __init__(self, target: Target, unknowns: Sequence[Unknown]) -> None:
-        self.target, self.unknowns = target, list(unknowns)
+    def __init__(self, layout: StateLayout, unknowns: Sequence[Unknown]) -> None:
+        self.layout, self.target, self.unknowns = layout, layout.target, list(unknowns)
         self.coordinates = [unknown.coordinate for unknown in unknowns]
         self.size = sum(coordinate.size for coordinate in self.coordinates)
-        self.setting = target.setting
+        self.setting, self.cache = layout.setting, layout.cache
 
     def __str__(self) -> str:
         return ", ".join(unknown.name for unknown in self.unknowns)
@@ -45,7 +45,13 @@ class Block:
     @property
     def calls_python(self) -> bool:
         """Whether moving these unknowns costs a call of a black box."""
-        return bool(self.target.mask(self.target.boxes) & self.target.mask(self.coordinates))
+        return self.target.is_costly(self.coordinates)
+
+    def report(self, **firsts: Any) -> None:
+        """Declare the statistics that candidates carry into `sample_stats`, with first values."""
+        for name, first in firsts.items():
+            if name not in self.layout.stats:
+                self.layout.stats[name] = self.layout.settings.add(first, per_chain=True)
 
     def require_continuous(self, proposal: Proposal) -> None:
         for unknown in self.unknowns:
@@ -72,16 +78,18 @@ class Block:
         """Return the candidate with these own values; the caller adds its Hastings term."""
         changes: dict[Node, Node] = {}
         live = as_node(False)
-        for unknown, value in zip(self.unknowns, values, strict=True):
-            live |= (value != point[unknown.value]).any()
+        wanted = dict(zip(self.unknowns, values, strict=True))
+        for unknown in self.target.parents_first(self.unknowns):
+            live |= ((value := wanted[unknown]) != point[unknown.value]).any()
             if unknown.value is not unknown.coordinate:  # another proposal needs it unconstrained
-                own = placeholder(unknown.name, value.shape)
-                free = self.target.rewritten(unknown.transform.forward(own))
+                own, free = self.target.inverse(unknown)
                 value = point.moved(changes, noise).given({own: value})[free]
             changes[unknown.coordinate] = value
         moved = point.moved(changes, noise, live)
         names = {unknown.name for unknown in self.unknowns}
-        jacobians = [t.total for t in self.target.terms if t.role == "jacobian" and t.name in names]
+        jacobians = [
+            t.total for t in self.target.terms if t.role is Role.JACOBIAN and t.name in names
+        ]
         correction = sum((point[total] - moved[total] for total in jacobians), as_node(0.0))
         return Candidate(point, moved, correction, live)
 
@@ -96,6 +104,8 @@ class Candidate:
     differs: Any = True  # false where the candidate is the current point, which is not evaluated
     tried: Any = True  # which of the decisions count towards the acceptance rate
     notes: dict[str, Node] = field(default_factory=dict)  # for the proposal's own `learn`
+    stats: dict[str, Node] = field(default_factory=dict)  # those that `block.report` declared
+    tuning_bias: Node | None = None  # added to the log ratio in warm-up, and never after it
 
     def log_target_ratio(self) -> Node:
         """Return log p(candidate) - log p(current)."""
@@ -104,21 +114,6 @@ class Candidate:
     def settle(self, accepted: Node) -> Point:
         """Return the chain's next point."""
         return self.point.choose(accepted & self.differs, self.current)
-
-
-class Tuner(Protocol):
-    """A run during warm-up. `tuner[node]` gets or sets a setting, a memory or a coordinate."""
-
-    chains: int
-    remaining: int | None  # iterations left if the user fixed `tune`
-    rng: np.random.Generator
-
-    def __getitem__(self, node: Node) -> Array: ...
-
-    def __setitem__(self, node: Node, value: Any) -> None: ...
-
-    def refresh(self, probes: Sequence[Node] = ()) -> list[Array]:
-        """Update cached values after coordinates were set, and return some declared probes."""
 
 
 class Proposal:
@@ -130,13 +125,35 @@ class Proposal:
 
     unconstrained = True  # or else it acts on the variables' own values
     recentres = False  # whether its warm-up fits the re-centring of hierarchical variables
+    fits_modes = False  # whether its warm-up gains from seeing chains change between modes
     passes: Any = 1  # candidates per step, each accepted or rejected in turn
     block: Block
 
+    @property
+    def adapts(self) -> bool:
+        """Whether warm-up changes this proposal."""
+        return type(self).warm_up is not Proposal.warm_up or type(self).learn is not Proposal.learn
+
+    def with_target_accept(self, target_accept: float) -> Proposal:
+        """Return a copy that aims for this acceptance rate, if it can; or else itself."""
+        return self
+
+    def at_temperature(self) -> Proposal:
+        """Return the proposal to use in its place on the rungs of tempering."""
+        return self
+
+    def prepare_for_swaps(self, tuner: Tuner) -> None:
+        """Follow a rung's warm-up. Swaps will bring points from modes that it has not seen."""
+
+    def replace(self, **attributes: Any) -> Self:
+        """Return a copy with these attributes."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
     def bind(self, block: Block) -> Proposal:
         """Return a copy that is set up for these unknowns."""
-        bound = copy.copy(self)
-        bound.block = block
+        bound = self.replace(block=block)
         bound.setup(block)
         return bound
 
@@ -174,36 +191,9 @@ class Proposal:
         """Return the expressions that `warm_up` may ask `tuner.refresh` for."""
         return []
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         """Adapt: `window = yield n` runs n iterations. Return when no more are needed.
 
         If `tune` runs out, the last window is short and the generator is closed.
         """
         yield BURN_IN
-
-
-def interleave(warm_ups: Mapping[str, WarmUp]) -> WarmUp:
-    """Run warm-ups side by side. Each sees the entries of a window that start with its key."""
-    due = {key: wanted for key, each in warm_ups.items() if (wanted := next(each, None))}
-    pieces: dict[str, list[Window]] = {key: [] for key in due}
-    try:
-        while due:
-            asked = min(due.values())
-            window = yield asked
-            length = next(iter(window.values())).shape[1]
-            for key in list(due):
-                own = {k.removeprefix(key): v for k, v in window.items() if k.startswith(key)}
-                pieces[key].append(own)
-                due[key] -= length
-                if due[key] and length == asked:
-                    continue
-                if len(pieces[key]) > 1:
-                    own = {k: np.concatenate([p[k] for p in pieces[key]], axis=1) for k in own}
-                pieces[key] = []
-                try:
-                    due[key] = warm_ups[key].send(own)
-                except StopIteration:
-                    del due[key]
-    finally:
-        for each in warm_ups.values():
-            each.close()

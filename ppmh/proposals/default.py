@@ -13,7 +13,7 @@ from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
-from ppmh.target.target import Target
+from ppmh.target.build import build_target
 
 _MOST_VALUES_TO_WEIGH = 16
 
@@ -41,7 +41,7 @@ class _ThroughBlackBoxes(Hamiltonian):
 def _boxes(model: Model) -> list[tuple[Node, Sequence[Node]]]:
     """Return each black box, with the variables in its inputs."""
     if any(variable.dist.has_user_code for variable in model.variables.values()):
-        target = Target(model)  # only building a user's density shows what it calls
+        target = build_target(model)  # only building a user's density shows what it calls
         masks = {node: target.mask([x.coordinate]) for node, x in target.unknowns.items()}
         return [(b, [x for x in masks if masks[x] & target.mask([b])]) for b in target.boxes]
     parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]

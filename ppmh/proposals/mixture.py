@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import Node, Noise, as_array
-from ppmh.proposals.base import Block, Proposal, Tuner, WarmUp, interleave
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner, interleave
+from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.given.from_distribution import as_proposal
 from ppmh.target.point import Point
 
@@ -38,6 +39,25 @@ class Mixture(Proposal):
         self.proposals = [each for each, share in zip(everything, shares, strict=True) if share]
         self.weights = shares[shares > 0] / shares.sum()
         self.unconstrained = any(each.unconstrained for each in self.proposals)
+        self.recentres = any(each.recentres for each in self.proposals)
+        self.fits_modes = any(each.fits_modes for each in self.proposals)
+
+    @property
+    def adapts(self) -> bool:
+        return any(each.adapts for each in self.proposals)
+
+    def _changed(self, proposals: list[Proposal]) -> Proposal:
+        return self if proposals == self.proposals else self.replace(proposals=proposals)
+
+    def with_target_accept(self, target_accept: float) -> Proposal:
+        return self._changed([each.with_target_accept(target_accept) for each in self.proposals])
+
+    def at_temperature(self) -> Proposal:
+        return self._changed([each.at_temperature() for each in self.proposals])
+
+    def prepare_for_swaps(self, tuner: Tuner) -> None:
+        for each in self.proposals:
+            each.prepare_for_swaps(tuner)
 
     def setup(self, block: Block) -> None:
         self.proposals = [each.bind(block) for each in self.proposals]
@@ -61,5 +81,5 @@ class Mixture(Proposal):
     def probes(self) -> list[Node]:
         return [node for each in self.proposals for node in each.probes()]
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         return interleave({f"{k}/": each.warm_up(tuner) for k, each in enumerate(self.proposals)})

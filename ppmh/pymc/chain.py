@@ -1,22 +1,22 @@
 """One chain of ppmh's transitions that starts from, and returns, the points of `pymc.sample`."""
 
-import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.compiler import Entry, Program
+from ppmh.compiler import Entry
 from ppmh.engine.chains import Chains
-from ppmh.engine.program import ADVANCE, REFRESH, START, Plan
+from ppmh.engine.plan import ADVANCE, REFRESH, Plan
 from ppmh.engine.warm_up import WarmUp
 from ppmh.graph import Array, Node, as_node, inputs_of, placeholder, substitute, toposort
-from ppmh.kernel.step import Assignment
+from ppmh.graph.traverse import substitute_into
+from ppmh.kernel.kernel import Kernel
 from ppmh.pymc.transforms import exact
 from ppmh.pymc.translation import Translation
 
-Point = dict[str, Array]
+PyMCPoint = dict[str, Array]
 
 
 def _then(first: Mapping[Node, Node], entry: Entry) -> Entry:
@@ -26,21 +26,18 @@ def _then(first: Mapping[Node, Node], entry: Entry) -> Entry:
     return Entry({**first, **updates}, outputs[len(updates) :])
 
 
-class Exchange:
-    """A plan that moves only some variables, with two more entries that speak PyMC's points.
+class PointAdapter(Plan):
+    """A kernel that moves only some variables, with two more entries that speak PyMC's points.
 
     `resume` goes on from the chain's state. `reload` first takes the state from `inputs`, and
-    recomputes what was cached. Both record the acceptance rate and the new values in `outputs`,
+    recomputes what was cached. Both record the acceptance rate and the new values in `moved`,
     end to end, and then what the proposals watch.
     """
 
-    def __init__(self, source: Any, translation: Translation, moves: list[Assignment]) -> None:
-        for move in moves:  # each point must give the coordinates, whatever warm-up has learned
-            move.proposal = copy.copy(move.proposal)
-            move.proposal.recentres = False
-        self.plan = plan = Plan(translation.model, moves, 1)
-        target, program = plan.target, plan.program
-        moving = {node for move in moves for node in move.variables}
+    def __init__(self, source: Any, translation: Translation, kernel: Kernel) -> None:
+        super().__init__(kernel, 1)
+        target = self.target
+        moving = {u.variable.node: u for each in kernel.proposals for u in each.block.unknowns}
         self.inputs: dict[str, Node] = {}
         values: dict[Node, Node] = {}
         outputs: dict[str, Node] = {}
@@ -52,77 +49,68 @@ class Exchange:
             self.inputs[name] = placeholder(name, free.shape, node.dtype)
             (values[node],) = substitute([transform.backward(self.inputs[name])], values)
             # Another variable keeps its value, so its coordinate changes if its bounds do.
-            if moving.intersection(inputs_of([free])):
+            if moving.keys() & inputs_of([free]):
                 outputs[name] = target.resolve(free)
-        self.outputs = {name: node.shape for name, node in outputs.items()}
+        self.moved = {name: node.shape for name, node in outputs.items()}
 
-        advance = program.entries[ADVANCE]
+        advance = self.entries[ADVANCE]
         moved = substitute(outputs.values(), advance.updates)
-        rate = m.mean(plan.stats["accepted"])
-        packed = m.concatenate([m.ravel(x) + 0.0 for x in (rate, *moved)])
-        resume = Entry(advance.updates, [packed, *plan.watched.values()])
-        coordinates = [target.unknowns[node].coordinate for node in moving]
-        reload = _then(self._loaded(values), _then(self._refreshed(coordinates), resume))
-        self.records = resume.records
-        self.resume, self.reload = len(program.entries), len(program.entries) + 1
-        varying = [x for x, tensor in program.inputs.items() if tensor.buffer.varying]
-        shared = [x for x, tensor in program.inputs.items() if not tensor.buffer.varying]
-        entries = [*program.entries, resume, reload]
-        plan.program = Program([*varying, *self.inputs.values()], shared, entries, 1)
+        packed = m.concatenate([m.ravel(x) + 0.0 for x in (m.mean(self.stats["accepted"]), *moved)])
+        resume = Entry(advance.updates, [packed, *self.watched.values()])
+        refreshed = self._refreshed(unknown.coordinate for unknown in moving.values())
+        self.resume, self.reload = len(self.entries), len(self.entries) + 1
+        self.entries += [resume, _then(self._loaded(values), _then(refreshed, resume))]
+        self.varying += self.inputs.values()
 
     def _loaded(self, values: Mapping[Node, Node]) -> dict[Node, Node]:
         """Return the coordinates at which the variables have these values."""
-        plan, given = self.plan, {self.plan.start.pending: as_node(True)}
-        for node, unknown in plan.target.unknowns.items():
-            given[plan.start.given[unknown]] = values[node]
-            given[plan.start.is_given[unknown]] = as_node(True)
-        placed = plan.program.entries[START].updates
-        coordinates = plan.target.coordinates
-        loaded = substitute([placed[x] for x in coordinates], given)
-        return dict(zip(coordinates, loaded, strict=True))
+        known: dict[Node, Node] = {}
+        for unknown in self.target.parents_first(self.target.unknowns.values()):
+            own, coordinate = self.target.inverse(unknown)
+            known[own] = values[unknown.variable.node]
+            (known[unknown.coordinate],) = substitute_into([coordinate], known)
+        return {x: known[x] for x in self.target.coordinates}
 
     def _refreshed(self, moving: Iterable[Node]) -> dict[Node, Node]:
         """Return fresh values for the cached expressions that these coordinates' moves use."""
-        plan, mine = self.plan, self.plan.target.mask(moving)
-        used = set(toposort(x for x in plan.held if plan.target.mask([x]) & mine))
-        slots = [slot for node, slot in plan.held.items() if node in used]
-        fresh = [plan.program.entries[REFRESH].updates[slot] for slot in slots]
-        return dict(zip(slots, substitute(fresh, {plan.live: as_node(True)}), strict=True))
+        layout = self.kernel.layout
+        used = set(toposort(layout.dependents.of(self.target.mask(moving))))
+        slots = [slot for node, slot in layout.cached.items() if node in used]
+        fresh = [self.entries[REFRESH].updates[slot] for slot in slots]
+        return dict(zip(slots, substitute(fresh, {self.live: as_node(True)}), strict=True))
 
 
 class Chain:
     """The state of one chain. `tune` is the length of warm-up, if it is known."""
 
-    def __init__(self, exchange: Exchange, rng: np.random.Generator, tune: int | None) -> None:
-        self.exchange, plan = exchange, exchange.plan
+    def __init__(self, plan: PointAdapter, rng: np.random.Generator, tune: int | None) -> None:
+        self.plan, self._recorded = plan, plan.entries[plan.resume].records
         self.tuner = Chains(plan, 1, 1, np.random.SeedSequence(rng.integers(2**63, size=2)))
         # The first iteration brings the chain's start, which warm-up needs.
         self._warm_up = WarmUp(self.tuner, None if tune is None else max(tune - 1, 0))
         self.tuning = True
-        self._inputs = dict.fromkeys(exchange.inputs, b"")  # what the machine's inputs hold
+        self._inputs = dict.fromkeys(plan.inputs, b"")  # what the machine's inputs hold
         self._state: dict[str, bytes] | None = None  # the point that its coordinates stand for
-        self._records = [self.tuner.empty(node, 1) for node in exchange.records]
+        self._records = [self.tuner.empty(node, 1) for node in self._recorded]
         self._unwatched = [self._records[0], *[None] * len(plan.watched)]
         self._packed = self._records[0][0, 0]
-        ends = np.cumsum([1, *(np.prod(shape, dtype=int) for shape in exchange.outputs.values())])
+        ends = np.cumsum([1, *(np.prod(shape, dtype=int) for shape in plan.moved.values())])
         self._outputs = {
             name: self._packed[start:end].reshape(shape)
-            for (name, shape), start, end in zip(
-                exchange.outputs.items(), ends, ends[1:], strict=False
-            )
+            for (name, shape), start, end in zip(plan.moved.items(), ends, ends[1:], strict=False)
         }
 
-    def step(self, point: Point) -> tuple[Point, float]:
+    def step(self, point: PyMCPoint) -> tuple[PyMCPoint, float]:
         """Make one transition. Return the next point, and the share of proposals accepted."""
-        exchange, machine = self.exchange, self.tuner.machine
+        plan, machine = self.plan, self.tuner.machine
         # By value, since other steps move variables and PyMC overwrites arrays in place.
         now = {name: point[name].tobytes() for name in self._inputs}
         if stale := now != self._state:
-            for name, node in exchange.inputs.items():
+            for name, node in plan.inputs.items():
                 if now[name] != self._inputs[name]:
                     machine[node], self._inputs[name] = point[name], now[name]
         records = self._records if self.tuning else self._unwatched
-        machine.run(exchange.reload if stale else exchange.resume, records=records)
+        machine.run(plan.reload if stale else plan.resume, records=records)
         accepted, self._state = float(self._packed[0]), now
         if accepted and np.isfinite(self._packed).all():
             point = point.copy()
@@ -140,7 +128,7 @@ class Chain:
         warm_up, window = self._warm_up, self._warm_up.window
         if window.length:  # the first window is empty: it only starts the proposals' warm-ups
             if warm_up.adapts:
-                for node, row in zip(self.exchange.records[1:], self._records[1:], strict=True):
+                for node, row in zip(self._recorded[1:], self._records[1:], strict=True):
                     window.records[node][:, window.filled] = row[:, 0]
             window.filled += 1
         if window.filled == window.length:
@@ -149,4 +137,4 @@ class Chain:
 
     def stop_tuning(self) -> None:
         self._warm_up.cut_short()
-        self.tuning = self.tuner[self.exchange.plan.tuning] = False
+        self.tuning = self.tuner[self.plan.kernel.tuning] = False

@@ -7,10 +7,11 @@ from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
+from ppmh.kernel.build import build_kernel
 from ppmh.kernel.step import Assignment
 from ppmh.proposals.default import default_proposals
 from ppmh.proposals.given.from_distribution import as_proposal
-from ppmh.pymc.chain import Chain, Exchange, Point
+from ppmh.pymc.chain import Chain, PointAdapter, PyMCPoint
 from ppmh.pymc.options import free_variable, listed, native_proposal
 from ppmh.pymc.translation import Translation, translated
 
@@ -46,11 +47,11 @@ class MetropolisHastings(BlockedStep):
         if len(set(self._free)) < len(self._free):
             raise ValueError(f"A step lists the variables {self._free}. List each once.")
         self.vars = [self.model.rvs_to_values[rv] for rv in self._free]
-        self._compiled: tuple[Translation, Exchange] | None = None
+        self._compiled: tuple[Translation, PointAdapter] | None = None
         self.set_rng(rng)
-        self._exchange(quiet=False)  # so that faults show here, and not inside a worker
+        self._plan(quiet=False)  # so that faults show here, and not inside a worker
 
-    def _exchange(self, quiet: bool = True) -> Exchange:
+    def _plan(self, quiet: bool = True) -> PointAdapter:
         """Return the compiled step, for the model's data as it is now."""
         translation = translated(self.model, quiet)
         if self._compiled is None or self._compiled[0] is not translation:
@@ -60,7 +61,10 @@ class MetropolisHastings(BlockedStep):
             else:
                 groups = [(nodes, as_proposal(native_proposal(translation, self.proposal, nodes)))]
             moves = [Assignment(variables, proposal, False) for variables, proposal in groups]
-            self._compiled = translation, Exchange(self.model, translation, moves)
+            self._compiled = (
+                translation,
+                PointAdapter(self.model, translation, build_kernel(translation.model, moves)),
+            )
         return self._compiled[1]
 
     def set_rng(self, rng: Any) -> None:
@@ -75,10 +79,10 @@ class MetropolisHastings(BlockedStep):
         self.set_rng(rng)
         self._tune_length = tune
 
-    def step(self, point: Point) -> tuple[Point, list[dict[str, float]]]:
+    def step(self, point: PyMCPoint) -> tuple[PyMCPoint, list[dict[str, float]]]:
         chain = self._chain
         if chain is None:
-            chain = self._chain = Chain(self._exchange(), self.rng, self._tune_length)
+            chain = self._chain = Chain(self._plan(), self.rng, self._tune_length)
         if chain.tuning and not self.tune:
             chain.stop_tuning()
         point, accepted = chain.step(point)

@@ -7,8 +7,9 @@ import numpy as np
 
 from ppmh._errors import warn
 from ppmh.distributions import CustomDist, Flat
-from ppmh.engine.program import Plan
 from ppmh.graph import FLOAT, Array
+from ppmh.kernel.kernel import Kernel
+from ppmh.model.joint import Role
 from ppmh.proposals.base import Proposal
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.proposals.elementwise.fixed_total import Exchange
@@ -40,21 +41,27 @@ def check_nans(count: int, first: Mapping[str, Array]) -> None:
         )
 
 
-def check_convergence(plan: Plan, draws: Mapping[str, Array], stats: Mapping[str, Array]) -> None:
+def check_convergence(
+    kernel: Kernel, draws: Mapping[str, Array], stats: Mapping[str, Array]
+) -> None:
     """Warn of each reason to doubt these draws, which are shaped (chain, draw, ...)."""
-    for message in _doubts(plan, draws, stats):
+    for message in _doubts(kernel, draws, stats):
         warn(message)
 
 
-def _doubts(plan: Plan, draws: Mapping[str, Array], stats: Mapping[str, Array]) -> Iterator[str]:
+def _doubts(
+    kernel: Kernel, draws: Mapping[str, Array], stats: Mapping[str, Array]
+) -> Iterator[str]:
     chains, length = stats["lp"].shape
     if length < FEWEST_DRAWS:
         yield f"{length} draws per chain are too few to check for convergence. Raise `draws`."
         return
     rates = stats["accepted"].reshape(chains, length, -1).mean(axis=1)
-    steps = list(zip(plan.proposals, rates.T, strict=False))
-    drifting = _drifting(plan.target, steps, draws, stats["lp"])
-    stuck = {} if drifting else _stuck(plan.target, steps, draws)  # as they are after overflow
+    steps = list(zip(kernel.proposals, rates.T, strict=False))
+    drifting = _drifting(kernel.layout.target, steps, draws, stats["lp"])
+    stuck = (
+        {} if drifting else _stuck(kernel.layout.target, steps, draws)
+    )  # as they are after overflow
     if stuck:
         which = np.flatnonzero(np.any(list(stuck.values()), axis=0))
         yield (
@@ -118,7 +125,7 @@ def _drifting(
     target: Target, steps: Sequence[tuple[Proposal, Array]], draws: Mapping[str, Array], lp: Array
 ) -> list[str]:
     """Name the variables that have no proper prior, and that run away or spread without end."""
-    flat = {t.name for t in target.terms if t.role == "prior" and t.total.is_constant}
+    flat = {t.name for t in target.terms if t.role is Role.PRIOR and t.total.is_constant}
     found = []
     for proposal, rate in steps:
         for unknown in proposal.block.unknowns:

@@ -14,9 +14,11 @@ from ppmh.compiler import Function
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, evaluate, gradient, placeholder, substitute
 from ppmh.graph.control import KEY, LIVE
 from ppmh.model import Model, modelcontext
-from ppmh.model.inspection import has_gradient, inputs_at, plain_target
+from ppmh.model.inspection import has_gradient
+from ppmh.model.joint import Role
+from ppmh.model.points import inputs_at, plain_joint
 from ppmh.results.inference_data import data_groups, dataset, inference_data
-from ppmh.target.target import Target
+from ppmh.target.build import build_target
 
 _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 _OPTIONS = ("tol", "options", "callback")
@@ -64,7 +66,7 @@ def find_MAP(
     advice.reject_options("find_MAP", {k: v for k, v in options.items() if k not in _OPTIONS})
     options = {name: value for name, value in options.items() if name in _OPTIONS}
     model = modelcontext(model)
-    is_smooth = has_gradient(plain_target(model))
+    is_smooth = has_gradient(plain_joint(model))
     if use_grad and not is_smooth:
         raise ValueError("A black box hides the gradient. Give it `grad=`, or drop `use_grad`.")
     use_grad = is_smooth and use_grad is not False and str(method).lower() not in _WITHOUT_GRADIENT
@@ -122,7 +124,7 @@ class _Objective:
     def __init__(
         self, model: Model, moving: list[Node], start: Any, seed: Any, use_grad: bool
     ) -> None:
-        plain, self.target = plain_target(model), Target(model, set(moving))
+        plain, self.target = plain_joint(model), build_target(model, set(moving))
         values = inputs_at(plain, start)
         key = np.random.default_rng(seed).integers(2**63, dtype=INT)
         inputs: dict[Node, Any] = {LIVE: True, KEY: key}
@@ -136,7 +138,7 @@ class _Objective:
         self.bound = {node: as_node(value) for node, value in inputs.items()}
         for x in coordinates:
             self.bound[x] = m.reshape(self.position[end : (end := end + x.size)], x.shape)
-        terms = (term.total for term in self.target.terms if term.role != "jacobian")
+        terms = (term.total for term in self.target.terms if term.role is not Role.JACOBIAN)
         outputs = substitute([-sum(terms, as_node(0.0))], self.bound)
         self.has_gradient = use_grad
         if self.has_gradient:

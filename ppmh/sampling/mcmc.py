@@ -17,7 +17,7 @@ from ppmh.engine.chains import Chains
 from ppmh.engine.checkpoint import Checkpoint
 from ppmh.engine.interrupts import stopping_cleanly
 from ppmh.engine.memory_limit import require_room
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 from ppmh.engine.run import Run
 from ppmh.engine.settings import Settings
 from ppmh.model import Model, modelcontext
@@ -135,7 +135,7 @@ def _complete(run: Run, checkpoint: Checkpoint | None) -> bool:
 
 
 def _check(run: Run, is_whole: bool, convergence: bool) -> None:
-    check_nans(*run.plan.nans.read(run.chains))
+    check_nans(*run.plan.kernel.nans.read(run.chains))
     if not is_whole:
         warn(
             f"Sampling was interrupted after {run.warm_up.done} iterations of warm-up and "
@@ -149,4 +149,4 @@ def _check(run: Run, is_whole: bool, convergence: bool) -> None:
             "`max_draws` or `thin`, or improve the proposal."
         )
     if convergence:
-        check_convergence(run.plan, run.draws(), run.draws("sample_stats"))
+        check_convergence(run.plan.kernel, run.draws(), run.draws("sample_stats"))

@@ -1,14 +1,10 @@
 """Looks up what depends on a coordinate, so that a step need not scan the whole model."""
 
-from __future__ import annotations
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeVar
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
-
-from ppmh.graph import Node
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target
+T = TypeVar("T")
 
 
 def set_bits(mask: int) -> Iterator[int]:
@@ -17,26 +13,21 @@ def set_bits(mask: int) -> Iterator[int]:
         mask ^= 1 << bit
 
 
-class Dependents:
-    """The terms, and the boxes and cached values (`kept`), that each coordinate changes."""
+class Dependents(Generic[T]):
+    """Items, each with the mask of the coordinates that it depends on."""
 
-    def __init__(self, target: Target) -> None:
-        self.bits = {node: bit for bit, node in enumerate(target.coordinates)}
-        self.kept = {*target.boxes, *target.cached}
-        self._kept = [*target.boxes, *target.cached]
-        self._kept_numbers = self._by_bit(target, self._kept)
-        self._term_numbers = self._by_bit(target, [term.total for term in target.terms])
+    def __init__(self, items: Iterable[tuple[T, int]] = ()) -> None:
+        self._items: list[T] = []
+        self._numbers: dict[int, list[int]] = defaultdict(list)
+        for item, mask in items:
+            self.add(item, mask)
 
-    def _by_bit(self, target: Target, nodes: Sequence[Node]) -> list[list[int]]:
-        numbers: list[list[int]] = [[] for _ in self.bits]
-        for number, node in enumerate(nodes):
-            for bit in set_bits(target.mask([node])):
-                numbers[bit].append(number)
-        return numbers
+    def add(self, item: T, mask: int) -> None:
+        for bit in set_bits(mask):
+            self._numbers[bit].append(len(self._items))
+        self._items.append(item)
 
-    def terms_of(self, mask: int) -> list[int]:
-        """Return the numbers of the terms that depend on any of these coordinates, in order."""
-        return sorted({n for bit in set_bits(mask) for n in self._term_numbers[bit]})
-
-    def kept_of(self, mask: int) -> list[Node]:
-        return [self._kept[n] for bit in set_bits(mask) for n in self._kept_numbers[bit]]
+    def of(self, mask: int) -> list[T]:
+        """Return the items that depend on any of these coordinates, in the order added."""
+        numbers = {number for bit in set_bits(mask) for number in self._numbers[bit]}
+        return [self._items[number] for number in sorted(numbers)]

@@ -11,6 +11,7 @@ from ppmh.graph import Node, Noise, as_node, loop
 from ppmh.graph.control import KEY, LIVE
 from ppmh.graph.node import INPUT
 from ppmh.graph.traverse import substitute_into
+from ppmh.target.state import StateLayout
 from ppmh.target.target import Target
 
 _NOTHING: dict[Node, Node] = {}
@@ -41,15 +42,15 @@ class _Overlay(dict[Node, Node]):
 class Point:
     """`point[expression]` is the expression's value here; each is built once.
 
-    `known` maps the coordinates and memories, and any black boxes and cached expressions whose
-    values are at hand. A black box's value is part of the state: it is never computed twice.
+    `known` maps the coordinates, the per-chain settings, and any cached expressions whose values
+    are at hand. A black box's value is part of the state: it is never computed twice.
     """
 
     def __init__(
-        self, target: Target, known: Mapping[Node, Node], base: dict = _NOTHING, stale: int = 0
+        self, layout: StateLayout, known: Mapping[Node, Node], base: dict = _NOTHING, stale: int = 0
     ) -> None:
-        self.target, self._base, self._stale = target, base, stale
-        self._memo = _Overlay(target, known, base, stale) if base else dict(known)
+        self.layout, self.target, self._base, self._stale = layout, layout.target, base, stale
+        self._memo = _Overlay(self.target, known, base, stale) if base else dict(known)
 
     def __getitem__(self, expression: Node) -> Node:
         return substitute_into([expression], self._memo)[0]
@@ -66,7 +67,7 @@ class Point:
 
     def moved_from(self, other: Point) -> list[Node]:
         """Return the coordinates in which two points differ."""
-        bits = self.target.index.bits
+        bits = self.target.bits
         return [x for x in self._may_differ(other) if x in bits and self[x] is not other[x]]
 
     def _may_differ(self, other: Point) -> list[Node]:
@@ -76,22 +77,22 @@ class Point:
 
     def _held(self, changed: int = 0) -> dict[Node, Node]:
         """Return the state that is at hand and does not depend on the changed coordinates."""
-        target, index = self.target, self.target.index
+        target, layout = self.target, self.layout
         return {
             node: value
             for node, value in self._memo.items()
-            if node in index.bits
-            or node in target.memories
-            or (node in index.kept and not (changed and target.mask([node]) & changed))
+            if node in target.bits
+            or node in layout.settings.per_chain
+            or (node in layout.cached and not (changed and target.mask([node]) & changed))
         }
 
     def rebased(self) -> Point:
         """Return the same point, from which moves cost only what they change."""
         base = dict(self._base)
-        for node in self.target.index.kept_of(self._stale):
+        for node in self.layout.dependents.of(self._stale):
             base.pop(node, None)
         base |= self._held()
-        return Point(self.target, {LIVE: as_node(True)}, base)
+        return Point(self.layout, {LIVE: as_node(True)}, base)
 
     def moved(
         self, changes: Mapping[Node, Any], noise: Noise | None = None, live: Any = True
@@ -103,15 +104,15 @@ class Point:
         changed = self.target.mask(new)
         key = {} if noise is None else {KEY: noise.key()}
         known = self._held(changed) | new | key | {LIVE: as_node(live)}
-        return Point(self.target, known, self._base, self._stale | changed)
+        return Point(self.layout, known, self._base, self._stale | changed)
 
     def given(self, values: Mapping[Node, Node]) -> Point:
-        """Return the same point with these values for some memories or expressions."""
-        return Point(self.target, {**self._memo, **values}, self._base, self._stale)
+        """Return the same point with these values for some settings or expressions."""
+        return Point(self.layout, {**self._memo, **values}, self._base, self._stale)
 
     def choose(self, accepted: Node, other: Point) -> Point:
         """Return this point in the chains that accepted it, and the other elsewhere."""
-        for box in self.target.boxes:
+        for box in self.layout.boxes:
             self[box]
         known = {LIVE: as_node(True)}
         for node in self._may_differ(other):
@@ -119,7 +120,7 @@ class Point:
                 ours, theirs = self[node], other[node]
                 known[node] = ours if ours is theirs else m.where(accepted, ours, theirs)
         base = self._base if self._base is other._base else _NOTHING
-        return Point(self.target, known, base, self._stale | other._stale)
+        return Point(self.layout, known, base, self._stale | other._stale)
 
     def repeat(
         self,
@@ -133,15 +134,15 @@ class Point:
         With `moving`, the only coordinates that change, cached values that depend on them are
         dropped, where they would otherwise be brought up to date after every pass.
         """
-        target = self.target
+        target, layout = self.target, self.layout
         changed = target.mask(moving or ())
-        changing = [*target.coordinates, *target.cached] if moving is None else moving
-        keys = list(dict.fromkeys([*changing, *target.memories, *target.boxes]))
+        changing = [*target.coordinates, *layout.cached] if moving is None else moving
+        keys = list(dict.fromkeys([*changing, *layout.settings.per_chain, *layout.boxes]))
         outer = {LIVE: as_node(True)} | self._held(changed)
 
         def at(values: list[Node]) -> Point:
             known = outer | dict(zip(keys, values, strict=False))
-            return Point(target, known, self._base, self._stale | changed)
+            return Point(layout, known, self._base, self._stale | changed)
 
         def body(index: Node, values: list[Node]) -> list[Any]:
             point, results = step(index, at(values), values[len(keys) :])

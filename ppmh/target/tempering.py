@@ -5,15 +5,19 @@ keeps proper. The reference is the prior, except for variables whose own prior i
 have several modes. For those it is a wide Student-t on their coordinates.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions import Distribution, Flat, Mixture
 from ppmh.distributions.custom import CustomDist
-from ppmh.graph import FLOAT, Array, Node, as_node, inputs_of, toposort
+from ppmh.graph import FLOAT, Node, as_node, inputs_of, toposort
 from ppmh.graph.control import CALL
-from ppmh.proposals.base import Tuner, flatten
-from ppmh.target.target import Target, Term, Unknown
+from ppmh.model.joint import Role, Term, Unknown
+from ppmh.target.state import Settings
+from ppmh.target.target import Target
 
 _DEGREES_OF_FREEDOM = 4
 # The reference's scale, in standard deviations of one mode and at the least. Transformed
@@ -35,68 +39,60 @@ def _prior_is_a_reference(unknown: Unknown) -> bool:
     return _is_plain_family(unknown.dist) and not varying
 
 
+@dataclass(frozen=True)
+class Reference:
+    """The Student-t on one unknown's coordinate. Its centre and its scale are settings."""
+
+    coordinate: Node
+    centre: Node
+    scale: Node
+    times: float  # the scale to aim for, in standard deviations of one mode
+    least: float
+
+    def log_density(self) -> Node:
+        squares = m.square((self.coordinate - self.centre) / self.scale) / _DEGREES_OF_FREEDOM
+        return -0.5 * (_DEGREES_OF_FREEDOM + 1) * m.log1p(squares)
+
+
+@dataclass(frozen=True)
 class TemperedPath:
-    """Rewrites a target's terms for the inverse temperature `beta`, which is a setting.
+    """A target at the inverse temperature `beta`. `energy` is its log-density's slope in that."""
 
-    `energy` is the log-density's derivative by `beta`. Jacobians are never tempered, since
-    proposals on own values cancel them.
-    """
+    target: Target
+    beta: Node
+    energy: Node
+    references: Sequence[Reference]
 
-    def __init__(self, target: Target) -> None:
-        self.beta = target.setting(1.0)
-        self.unknowns = [u for u in target.unknowns.values() if not _prior_is_a_reference(u)]
-        names = {unknown.name for unknown in self.unknowns}
-        jacobians = [t for t in target.terms if t.role == "jacobian" and t.name in names]
-        transformed = {term.name for term in jacobians if not term.total.is_constant}
-        self._widths = [
-            _TRANSFORMED_WIDTH if u.name in transformed else _PLAIN_WIDTH for u in self.unknowns
-        ]
-        self._centres = [target.setting(np.zeros(u.coordinate.shape)) for u in self.unknowns]
-        self._scales = [
-            target.setting(np.full(u.coordinate.shape, least))
-            for u, (_, least) in zip(self.unknowns, self._widths, strict=True)
-        ]
-        self.energy = as_node(0.0)
-        for term in list(target.terms):
-            tempered = term.role == "likelihood" or (term.role == "prior" and term.name in names)
-            if tempered and not term.total.is_constant:
-                self.energy += term.total
-                term.elements, term.total = self.beta * term.elements, self.beta * term.total
-                target.cached.append(term.total)
-        for term in jacobians:
-            self._add_reference(target, term.name, -term.elements, -term.total)
-        for unknown, centre, scale in zip(self.unknowns, self._centres, self._scales, strict=True):
-            squares = m.square((unknown.coordinate - centre) / scale) / _DEGREES_OF_FREEDOM
-            elements = -0.5 * (_DEGREES_OF_FREEDOM + 1) * m.log1p(squares)
-            self._add_reference(target, unknown.name, elements, m.sum(elements))
 
-    def _add_reference(self, target: Target, name: str, elements: Node, total: Node) -> None:
-        term = Term(name, "reference", (1 - self.beta) * elements)
-        term.total = (1 - self.beta) * total
-        target.terms.append(term)
-        target.cached.append(term.total)
-        self.energy -= total
+def temper(target: Target) -> TemperedPath:
+    """Temper a target. Jacobians stay as they are, since proposals on own values cancel them."""
+    settings = Settings(target.settings)
+    beta = settings.add(1.0)
+    unknowns = {u.name: u for u in target.unknowns.values() if not _prior_is_a_reference(u)}
+    terms, energy = [], as_node(0.0)
+    for term in target.terms:
+        tempered = term.role is Role.LIKELIHOOD or (
+            term.role is Role.PRIOR and term.name in unknowns
+        )
+        if tempered and not term.total.is_constant:
+            energy += term.total
+            term = replace(term, elements=beta * term.elements, total=beta * term.total)
+        terms.append(term)
 
-    def position(self) -> Node:
-        """Return the coordinates that `fit` needs, as one vector."""
-        return flatten([*(u.coordinate for u in self.unknowns), as_node(0.0)])
-
-    def centre_on_starts(self, tuner: Tuner) -> None:
-        for unknown, centre in zip(self.unknowns, self._centres, strict=True):
-            tuner[centre] = np.median(tuner[unknown.coordinate], axis=0)
-
-    def fit(self, tuner: Tuner, draws: Array) -> bool:
-        """Fit the Student-t to cold draws made without swaps. Return whether that changed it."""
-        changed, end = False, 0
-        for centre, scale, (times, least) in zip(
-            self._centres, self._scales, self._widths, strict=True
-        ):
-            own = draws[..., end : (end := end + centre.size)]
-            middle = np.median(own, axis=(0, 1)).reshape(centre.shape)
-            width = np.maximum(times * np.median(own.std(axis=1), axis=0), least)
-            width = width.reshape(scale.shape)
-            off = np.abs(np.log(width / tuner[scale])) > 1
-            off |= np.abs(middle - tuner[centre]) > width / 2
-            if off.any() and np.isfinite(width).all():
-                tuner[centre], tuner[scale], changed = middle, width, True
-        return changed
+    jacobians = [t for t in target.terms if t.role is Role.JACOBIAN and t.name in unknowns]
+    transformed = {term.name for term in jacobians if not term.total.is_constant}
+    added = [Term(t.name, Role.REFERENCE, -t.elements, -t.total) for t in jacobians]
+    references = []
+    for name, unknown in unknowns.items():
+        times, least = _TRANSFORMED_WIDTH if name in transformed else _PLAIN_WIDTH
+        centre, scale = (settings.add(np.full(unknown.coordinate.shape, x)) for x in (0.0, least))
+        references.append(Reference(unknown.coordinate, centre, scale, times, least))
+        added.append(Term.of(name, Role.REFERENCE, references[-1].log_density()))
+    for term in added:
+        energy -= term.total
+        terms.append(
+            replace(term, elements=(1 - beta) * term.elements, total=(1 - beta) * term.total)
+        )
+    untempered = tuple(term.total for term in target.terms)
+    hot = replace(target, terms=tuple(terms), settings=settings.shared, untempered=untempered)
+    return TemperedPath(hot, beta, energy, references)

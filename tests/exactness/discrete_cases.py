@@ -110,7 +110,9 @@ def fair_coins():
 
 @case
 def integer_walk():
-    return one_count(IntegerWalk(), cells=8, settings=lambda plan: {plan.proposals[0].scale: 2.3})
+    return one_count(
+        IntegerWalk(), cells=8, settings=lambda plan: {plan.kernel.proposals[0].scale: 2.3}
+    )
 
 
 @case
@@ -167,7 +169,7 @@ def exchange():
         [[counts for counts in vectors(range(4), 3) if counts.sum() == 3]],
         lambda counts: stats.multinomial.pmf(counts, 3, p) * np.exp(0.4 * counts[0]),
         cells=6,
-        settings=lambda plan: {plan.proposals[0].scale: np.array([1.0, 2.5, 1.7])},
+        settings=lambda plan: {plan.kernel.proposals[0].scale: np.array([1.0, 2.5, 1.7])},
     )
 
 
@@ -182,7 +184,7 @@ def rows_of_counts(coupling):
             * np.exp(tilt @ x[:, 0] / 2 - coupling * x[0, 0] * x[1, 1])
         ),
         cells=2,
-        settings=lambda plan: {plan.proposals[0].scale: np.array([[1.0, 2.5], [1.7, 1.2]])},
+        settings=lambda plan: {plan.kernel.proposals[0].scale: np.array([[1.0, 2.5], [1.7, 1.2]])},
     )
 
 

@@ -14,7 +14,7 @@ from collections import defaultdict
 import numpy as np
 
 from ppmh import math as m
-from ppmh.engine.program import ADVANCE, REFRESH, plan_for
+from ppmh.engine.plan import ADVANCE, REFRESH, plan_for
 from ppmh.graph import as_node, evaluate, substitute, toposort
 from ppmh.graph.control import CALL, LOOP, RESULT
 from ppmh.graph.noise import unit_interval
@@ -181,13 +181,13 @@ def transition_matrix(model, step, states, cells, settings=lambda plan: {}, temp
     On the way, check that no path leaves the states or holds a value of another point.
     """
     plan = plan_for(model, step, 1, temperatures)
-    coordinates, held = plan.target.coordinates, list(plan.held.values())
+    coordinates, held = plan.target.coordinates, list(plan.kernel.layout.cached.values())
     turns = [{plan.live: True}]
-    if rungs := plan.rungs:
+    if rungs := getattr(plan.kernel, "rungs", None):
         held = [node for node in held if node in rungs.hot]
         coordinates, held = ([*own, *map(rungs.hot.get, own)] for own in (coordinates, held))
         turns = [{plan.live: False, rungs.chosen: rung} for rung in range(rungs.count)]
-    fixed = plan.target.settings | plan.target.memories | settings(plan) | {plan.tuning: False}
+    fixed = plan.settings.firsts | settings(plan) | {plan.kernel.tuning: False}
     fixed = {x: fixed[x] for x in fixed.keys() - {plan.common_key, *coordinates, *held}}
     constants = {node: m.cast(value, node.dtype) for node, value in fixed.items()}
     refresh, advance = (plan.program.entries[entry].updates for entry in (REFRESH, ADVANCE))

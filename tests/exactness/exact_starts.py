@@ -8,11 +8,11 @@ from monte_carlo import STANDARD_ERRORS
 from scipy import special, stats
 
 import ppmh as pm
+from ppmh.compiler import Function
 from ppmh.engine.chains import Chains
-from ppmh.engine.program import ADVANCE, plan_for
+from ppmh.engine.plan import ADVANCE, plan_for
 from ppmh.engine.warm_up import warm_up
-from ppmh.proposals.gradient.fit_recentring import Recentrer
-from ppmh.target.recentring import on_effect
+from ppmh.graph import as_node, substitute
 
 TUNING_CHAINS, STEPS, MOST_PAIRED_COLUMNS = 8, 6, 8
 
@@ -21,25 +21,27 @@ def adapted_settings(plan, tune):
     with Chains(plan, TUNING_CHAINS, 1, np.random.SeedSequence(1)) as run:
         run.start(None)
         warm_up(run, tune)
-        settings = {node: run[node] for node in (*plan.target.settings, *plan.target.memories)}
+        settings = {node: run[node] for node in plan.settings.firsts}
     del settings[plan.common_key]
-    return settings | {plan.tuning: False, plan.recording: True}
+    return settings | {plan.kernel.tuning: False, plan.recording: True}
 
 
-def start_recentred(run, settings):
-    """A start assumes maps that have learned nothing. Then adopt the fitted ones, in place."""
-    maps = run.plan.target.recentrings
-    for each in maps:
-        run[each.precision] = run[each.pull] = 0.0
+def place(run, starts):
+    """Start the chains at these values, under the fitted re-centring."""
+    target, start = run.plan.target, run.plan.start
+    for unknown, node in start.given.items():
+        run[node], run[start.is_given[unknown]] = starts[unknown.name], True
+    fitted = {node: run[node] for node in target.settings}
+    for node, first in target.settings.items():
+        run[node] = first
     run.start(None)
-    if not maps:
-        return
-    probes = {k: v for each in run.plan.proposals for k, v in getattr(each, "_probes", {}).items()}
-    for each, values in zip(maps, Recentrer(run, probes)._measure(maps), strict=True):
-        _, _, weight, shift, gain, *parts = values
-        fit = run[each.precision], run[each.pull] = settings[each.precision], settings[each.pull]
-        coordinate = each.standardised(parts, *on_effect(*fit, weight, shift, gain))
-        run[each.unknown.coordinate] = np.asarray(coordinate)
+    for node, value in fitted.items():
+        run[node] = value
+    for unknown in target.parents_first(target.unknowns.values()) if target.recentrings else ():
+        own, coordinate = target.inverse(unknown)
+        (coordinate,) = substitute([coordinate], {x: as_node(y) for x, y in fitted.items()})
+        rows = [starts[unknown.name], *(run[x] for x in target.coordinates)]
+        (run[unknown.coordinate],) = Function([own, *target.coordinates], [coordinate])(*rows)
     run.refresh()
 
 
@@ -49,11 +51,9 @@ def moved(plan, settings, starts):
     with Chains(plan, count, 1, np.random.SeedSequence(2)) as run:
         for node, value in settings.items():
             run[node] = (
-                value[np.arange(count) % len(value)] if node in plan.target.memories else value
+                value[np.arange(count) % len(value)] if node in plan.settings.per_chain else value
             )
-        for unknown, node in plan.start.given.items():
-            run[node], run[plan.start.is_given[unknown]] = starts[unknown.name], True
-        start_recentred(run, settings)
+        place(run, starts)
         records = {node: run.empty(node, STEPS) for node in plan.outputs.values()}
         sweeps, run[plan.sweeps] = run[plan.sweeps], 0
         run.machine.run(ADVANCE, range(1), [records.get(node) for node in plan.records])

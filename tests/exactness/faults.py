@@ -4,7 +4,7 @@ from ppmh.distributions.transforms import Interval
 from ppmh.engine.chains import Chains
 from ppmh.graph import Noise, as_node
 from ppmh.kernel import sweep as transition
-from ppmh.target import target
+from ppmh.model import reduction
 from ppmh.target.point import Point
 from ppmh.target.recentring import Recentring
 
@@ -40,7 +40,7 @@ def keep_stale_densities(monkeypatch):
     choose = Point.choose
 
     def faulty(self, accepted, other):
-        return choose(self, accepted, other).given({x: other[x] for x in self.target.cached})
+        return choose(self, accepted, other).given({x: other[x] for x in self.layout.cached})
 
     monkeypatch.setattr(Point, "choose", faulty)
 
@@ -63,5 +63,5 @@ def repeat_noise_in_loops(monkeypatch):
 
 
 def count_terms_twice(monkeypatch):
-    total = target.reduced_sum
-    monkeypatch.setattr(target, "reduced_sum", lambda elements: 2 * total(elements))
+    total = reduction.reduced_sum
+    monkeypatch.setattr(reduction, "reduced_sum", lambda elements: 2 * total(elements))

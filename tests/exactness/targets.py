@@ -46,11 +46,11 @@ def bell(residuals):
 
 
 def hamiltonian_of(plan):
-    return next(each for each in plan.proposals if isinstance(each, Hamiltonian))
+    return next(each for each in plan.kernel.proposals if isinstance(each, Hamiltonian))
 
 
 def is_recentred(plan, settings):
-    return any(settings[each.precision].max() > 0 for each in plan.target.recentrings)
+    return any(settings[each.precision].max() > 0 for each in plan.target.recentrings.values())
 
 
 def skewed_pair(proposal=None, **options):

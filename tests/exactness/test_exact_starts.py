@@ -2,12 +2,11 @@
 
 import pytest
 from exactness import default_cases, proposal_cases  # noqa: F401
-from exactness.exact_starts import TUNING_CHAINS, adapted_settings, check_exact_starts
+from exactness.exact_starts import check_exact_starts
 from exactness.targets import CASES
+from monte_carlo import assert_moments
 
 import ppmh as pm
-from ppmh.engine.program import plan_for
-from ppmh.proposals import Hamiltonian, Langevin, Mixture
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -15,20 +14,21 @@ def test_the_law_is_unchanged(name):
     check_exact_starts(CASES[name])
 
 
-@pytest.mark.parametrize(
-    ("proposal", "temperatures"), [(None, None), (Mixture([Langevin(), Hamiltonian()]), [1, 4])]
-)
-def test_the_lenient_rule_of_early_warm_up_ends_however_short_that_is(
-    proposal, temperatures, monkeypatch
-):
-    flags, setup = [], Hamiltonian.setup
-    monkeypatch.setattr(
-        Hamiltonian, "setup", lambda self, block: setup(self, block) or flags.append(self.lenient)
-    )
-    with pm.Model() as model:
-        pm.Normal("x", pm.Flat("far", initval=1e4), 1, observed=0)
-    plan = plan_for(model, pm.MetropolisHastings(proposal=proposal), TUNING_CHAINS, temperatures)
-    flags += [plan.rungs.hot[flag] for flag in flags if plan.rungs]
-    for tune in (0, 1, 2, 7, 12, 13, 40, None):
-        settings = adapted_settings(plan, tune)
-        assert flags and not any(settings[flag].any() for flag in flags)
+class Biased(pm.proposals.Proposal):
+    """A walk whose warm-up pushes chains to the right, and never takes the push away."""
+
+    def propose(self, point, noise, turn):
+        step = noise.standard_normal(1)
+        moved = self.block.at(point, self.block.position(point) + step, noise)
+        return pm.proposals.Candidate(point, moved, tuning_bias=3 * step.sum())
+
+
+@pytest.mark.parametrize("temperatures", [None, 2])
+@pytest.mark.parametrize("proposal", [Biased(), pm.proposals.Mixture([Biased()])])
+def test_a_bias_acts_during_warm_up_and_never_after_it(proposal, temperatures):
+    with pm.Model():
+        step = pm.MetropolisHastings([pm.Normal("x")], proposal)
+        options = {"temperatures": temperatures, "discard_tuned_samples": False, "random_seed": 1}
+        result = pm.sample(4000, tune=500, step=step, **options)
+    assert result.warmup_posterior["x"][:, 100:].mean() > 2
+    assert_moments(result.posterior["x"][:, 100:], 0, 1)

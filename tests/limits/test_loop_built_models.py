@@ -6,7 +6,7 @@ from monte_carlo import assert_mean, assert_moments
 
 import ppmh as pm
 from ppmh.compiler import module
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 
 
 def sampled(draws):

@@ -5,8 +5,8 @@ import pytest
 
 import ppmh as pm
 from ppmh.graph import evaluate, gradient
+from ppmh.target.build import build_target
 from ppmh.target.recentring import on_effect
-from ppmh.target.target import Target
 
 ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(3))
 START = pm.Normal.dist(1, 2)
@@ -33,8 +33,8 @@ def test_the_coordinate_is_standard_normal_under_gaussian_data(form, linked):
         effect = FORMS[form](scale)
         y = np.linspace(-1, 2, 6).reshape(effect.shape)
         pm.Normal("y", (1 + scale) * effect + scale * y**2 if linked else effect, 0.5, observed=y)
-    target = Target(model, model.free_RVs, model.free_RVs)
-    (each,) = target.recentrings
+    target = build_target(model, model.free_RVs, model.free_RVs)
+    (each,) = target.recentrings.values()
     y = y.T if form == "columns" else y.reshape(each.effect.shape)
     precision, pull = np.full(y.shape, 4.0), 4.0 * y
     scale, u = target.coordinates
@@ -61,13 +61,13 @@ def test_a_map_allows_for_fixed_effects_that_are_declared_later(grouped):
         x = pm.Normal("x", 0, pm.HalfNormal("scale", 1), shape=4)
         fixed = pm.Normal("a") + np.arange(8.0).reshape(4, 2) @ pm.Normal("b", shape=2)
         pm.Normal("y", fixed + (x[[0, 0, 1, 3]] if grouped else x), 1, observed=np.ones(4))
-    target = Target(model, model.free_RVs, model.free_RVs)
+    target = build_target(model, model.free_RVs, model.free_RVs)
     given = dict(zip(target.coordinates[2:], [3.0, np.array([1.0, -2.0])], strict=True))
-    (shift,) = evaluate([each.shift for each in target.recentrings], given)
+    (shift,) = evaluate([each.shift for each in target.recentrings.values()], given)
     np.testing.assert_allclose(shift, 3 if grouped else [1, -1, -3, -5])
 
 
 def test_a_prior_without_unknowns_is_left_alone():
     with pm.Model() as model:
         pm.Normal("y", np.ones((4, 3)) @ pm.Normal("x", 0, 1, shape=3), 1, observed=np.ones(4))
-    assert not Target(model, model.free_RVs, model.free_RVs).recentrings
+    assert not build_target(model, model.free_RVs, model.free_RVs).recentrings

@@ -8,7 +8,7 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import special, stats
 
 import ppmh as pm
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 
 
 def fit(draws=2000):
@@ -27,7 +27,7 @@ def test_a_chain_of_spins_moves_in_two_passes():
         z = fit()["z"].values
     states = np.array(list(itertools.product([0, 1], repeat=8)))
     weights = special.softmax([energy(state).sum() for state in states])
-    assert plan_for(model, None, 4).proposals[0].passes == 2
+    assert plan_for(model, None, 4).kernel.proposals[0].passes == 2
     assert_mean(z, weights @ states)
     assert_mean(z[..., 1:] * z[..., :-1], weights @ (states[:, 1:] * states[:, :-1]))
 
@@ -39,7 +39,7 @@ def test_labels_of_a_mixture_move_in_one_pass():
         pm.Normal("y", pm.math.take(means, z), 1, observed=y)
         z = fit()["z"]
     weights = [0.2, 0.5, 0.3] * stats.norm.pdf(y[:, None], means)
-    assert plan_for(model, None, 4).proposals[0].passes == 1
+    assert plan_for(model, None, 4).kernel.proposals[0].passes == 1
     assert_mean(z, weights @ [0, 1, 2] / weights.sum(axis=1))
 
 

@@ -6,7 +6,7 @@ from monte_carlo import assert_mean
 from scipy import stats
 
 import ppmh as pm
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 
 P = np.array([0.2, 0.3, 0.5])
 ORDERED, LOG = pm.distributions.transforms.ordered, pm.distributions.transforms.log
@@ -70,7 +70,9 @@ def test_more_rows_take_no_more_passes(name):
     def passes(rows):
         with pm.Model() as model:
             MODELS[name](rows)
-        return [x.passes for x in plan_for(model, None, 4).proposals if isinstance(x.passes, int)]
+        return [
+            x.passes for x in plan_for(model, None, 4).kernel.proposals if isinstance(x.passes, int)
+        ]
 
     assert passes(3) == passes(12)
 

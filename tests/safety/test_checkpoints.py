@@ -76,7 +76,7 @@ def test_the_default_sampler_resumes_from_anywhere(path, monkeypatch, options):
 def test_another_vector_width_resumes(path, monkeypatch):
     options = QUIET | {"random_seed": 2, "chains": 3}
     first = pm.sample(20, model=schools(), checkpoint=path, **options)
-    monkeypatch.setattr("ppmh.engine.program.lane_width", lambda chains: 1)
+    monkeypatch.setattr("ppmh.engine.plan.lane_width", lambda chains: 1)
     longer = pm.sample(40, model=schools(), checkpoint=path, **options)
     assert length(longer) == 40
     assert_prefix(first, longer)

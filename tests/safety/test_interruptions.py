@@ -9,7 +9,7 @@ from safety.runs import QUIET, Density, assert_prefix, assert_same, boxed, lengt
 
 import ppmh as pm
 from ppmh.compiler import Machine
-from ppmh.engine.program import ADVANCE
+from ppmh.engine.plan import ADVANCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
 WALK = pm.proposals.RandomWalk()
@@ -87,7 +87,7 @@ def test_ctrl_c_halts_compiled_code_and_the_run_resumes(cores, monkeypatch, tmp_
     with pm.Model() as model:
         pm.StudentT("x", 5, shape=20)
     options = QUIET | {"model": model, "chains": 16, "cores": cores, "random_seed": 1, "thin": 999}
-    plan = pm.sampling.plan.plan_for(model, None, 16)
+    plan = pm.engine.plan.plan_for(model, None, 16)
     with monkeypatch.context() as patch:
         patch.setattr(Machine, "run", endless)
         stopped = pm.sample(10_000, checkpoint=tmp_path / "run", **options)

@@ -13,7 +13,7 @@ from safety.runs import QUIET, Density, arrays, assert_prefix, assert_same, boxe
 import ppmh as pm
 from ppmh._progress import Progress
 from ppmh.engine.chains import Chains
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 from ppmh.engine.warm_up import WarmUp
 from ppmh.sampling.options import usable_cores
 

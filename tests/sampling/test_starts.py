@@ -5,7 +5,7 @@ import pytest
 
 import ppmh as pm
 from ppmh.compiler import Machine
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 from ppmh.engine.start.search import StartSearch
 
 ordered = pm.distributions.transforms.ordered
@@ -15,7 +15,7 @@ def starts(initvals=None, step=None, seed=1, chains=4):
     """Return the unknowns' values in each chain before any move."""
     plan = plan_for(pm.modelcontext(), step, chains)
     machine = Machine(plan.program, chains)
-    for node, value in (plan.target.settings | plan.target.memories).items():
+    for node, value in plan.settings.firsts.items():
         machine[node] = value
     rng = np.random.default_rng(seed)
     machine[plan.key] = rng.integers(2**62, size=chains)

@@ -8,11 +8,12 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import stats
 
 import ppmh as pm
-from ppmh.engine.program import plan_for
+from ppmh.engine.plan import plan_for
 from ppmh.graph import Noise, placeholder
 from ppmh.proposals import Custom, RandomWalk
+from ppmh.target.build import build_target
 from ppmh.target.point import Point
-from ppmh.target.target import Target
+from ppmh.target.state import StateLayout
 
 QUIET = {"random_seed": 1, "compute_convergence_checks": False}
 Step = pm.MetropolisHastings
@@ -85,8 +86,9 @@ def test_a_move_touches_only_what_it_changes():
     with pm.Model() as model:
         for number in range(50):
             pm.Normal(f"x{number}")
-    target = Target(model)
-    point = Point(target, {x: placeholder("held") for x in target.cached}).rebased()
+    target = build_target(model)
+    layout = StateLayout(target)
+    point = Point(layout, layout.cached).rebased()
     moved = point.moved({target.coordinates[7]: 1.0}, Noise(placeholder("key", (), np.dtype(int))))
     moved.log_ratio(point)
     assert len(moved.choose(placeholder("coin") > 0, point)._memo) <= 3
@@ -131,7 +133,6 @@ def test_adaptation_ends_with_tune():
         None,
         RandomWalk(scale=2),
         pm.Normal.dist(0, 2),
-        stats.norm(0, 2),
         Custom(lambda rng, x: x + rng.normal(), symmetric=True),
         pm.proposals.Mixture([RandomWalk(), pm.proposals.Hamiltonian()]),
     ],

@@ -5,7 +5,7 @@ import pytest
 from monte_carlo import assert_mean, assert_moments
 
 import ppmh as pm
-from ppmh.engine.program import ADVANCE, plan_for
+from ppmh.engine.plan import ADVANCE, plan_for
 from ppmh.graph.control import all_nodes
 from ppmh.kernel import replica_exchange as rungs
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import ppmh as pm
 from ppmh.graph import toposort
-from ppmh.target.target import Target
+from ppmh.target.build import build_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppmh.ImputationWarning")
 
@@ -103,4 +103,6 @@ def test_the_observed_rows_of_a_regression_are_still_reduced():
     with pm.Model() as model:
         mu = pm.Normal("a") + pm.Data("X", X) @ pm.Normal("b", shape=3)
         pm.Normal("y", mu, pm.HalfNormal("s"), observed=y)
-    assert max(node.size for node in toposort(term.total for term in Target(model).terms)) < 100
+    assert (
+        max(node.size for node in toposort(term.total for term in build_target(model).terms)) < 100
+    )

@@ -21,8 +21,9 @@ from ppmh.engine.checkpoint.fingerprint import Fingerprint, Witnesses
 from ppmh.engine.checkpoint.read import group_entry
 from ppmh.engine.checkpoint.store import CheckpointWarning, Entry, Store
 from ppmh.engine.run import Run
-from ppmh.engine.start.initvals import Wishes
+from ppmh.engine.start.initvals import InitialValues
 from ppmh.graph import Array, Node
+from ppmh.model.joint import Role
 
 SAVE_SECONDS, _LONGEST_WAIT = 1.0, 5.0  # costly saves are spaced out, up to the second figure
 _ENTRY_BYTES = 1 << 22
@@ -260,13 +261,15 @@ def _fingerprints(run: Run) -> dict[str, Fingerprint]:
     for name, value in target.observed.items():
         data.add_text(name)
         data.add_exactly(np.asarray(value, float))
-    model.add_text([term.name for term in target.terms if term.role != "jacobian"])
-    wishes = Wishes(target, run.settings.initvals, run.settings.chains, np.random.default_rng(0))
+    model.add_text([term.name for term in target.terms if term.role is not Role.JACOBIAN])
+    wishes = InitialValues(
+        target, run.settings.initvals, run.settings.chains, np.random.default_rng(0)
+    )
     for unknown in target.unknowns.values():
         starts.add_roughly(wishes.values.get(unknown, 0))
     outputs = [node for entry in plan.program.entries for node in entry.outputs]
     sampler.add_graph(outputs, plan.program.inputs)
-    for value in (target.settings | target.memories).values():
+    for value in plan.settings.firsts.values():
         sampler.add_roughly(value)
     return {
         "data": data,

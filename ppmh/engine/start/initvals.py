@@ -9,17 +9,18 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions import Distribution, transforms
-from ppmh.graph import FLOAT, Array, Node, as_array, as_node, evaluate, inputs_of
+from ppmh.graph import FLOAT, Array, Node, as_node, evaluate, inputs_of
 from ppmh.graph.traverse import substitute_into
-from ppmh.model.inspection import plain_target
-from ppmh.target.target import Target, Unknown
+from ppmh.model.joint import Unknown
+from ppmh.model.points import by_name, in_shape, plain_joint
+from ppmh.target.target import Target
 
 _DEFAULT_STRATEGIES = ("support_point", "moment")
 _PYMC_TRANSFORMS = {"log": transforms.log, "logodds": transforms.logodds}
 _TRANSFORMED_NAME = re.compile(r"(.+)_([a-z-]+)__")
 
 
-class Wishes:
+class InitialValues:
     """Starting values by chain. Those that are `given` but not `fixed` came from the prior."""
 
     def __init__(self, target: Target, initvals: Any, chains: int, rng: np.random.Generator):
@@ -39,11 +40,11 @@ class Wishes:
             )
         for chain, mapping in [(slice(None), initvals)] if shared else enumerate(initvals):
             derived, numbers = {}, {}
-            for unknown, wish in self._wanted(mapping or {}).items():
-                if isinstance(wish, str) or (isinstance(wish, Node) and not wish.is_constant):
-                    derived[unknown] = wish
+            for unknown, start in self._wanted(mapping or {}).items():
+                if isinstance(start, str) or (isinstance(start, Node) and not start.is_constant):
+                    derived[unknown] = start
                 else:
-                    numbers[unknown] = _checked(unknown, wish)
+                    numbers[unknown] = _checked(unknown, start)
                     self._set(unknown, chain, numbers[unknown], fixed=True)
             self._check_together(numbers)
             for row in np.arange(chains)[chain].reshape(-1) if derived else ():
@@ -64,7 +65,7 @@ class Wishes:
         ]
         if not bounded:
             return
-        plain = plain_target(self.target.model).unknowns
+        plain = plain_joint(self.target.model).unknowns
         known = {
             plain[u.variable.node].coordinate: m.cast(x, u.value.dtype) for u, x in starts.items()
         }
@@ -76,51 +77,51 @@ class Wishes:
             _checked(replace(unknown, dist=dist, transform=onto), starts[unknown])
 
     def _wanted(self, mapping: Mapping[Any, Any]) -> dict[Unknown, Any]:
-        """Return one chain's wishes: its mapping's, or else the variables' own `initval`."""
-        by_name = {unknown.name: unknown for unknown in self.target.unknowns.values()}
-        named = {getattr(key, "name", key): value for key, value in mapping.items()}
+        """Return one chain's starts: its mapping's, or else the variables' own `initval`."""
+        unknowns = {unknown.name: unknown for unknown in self.target.unknowns.values()}
+        named = by_name(mapping)
         computed = {node.name for node in self.target.model.deterministics}
-        wanted = {unknown: unknown.variable.initval for unknown in by_name.values()}
+        wanted = {unknown: unknown.variable.initval for unknown in unknowns.values()}
         for name, value in named.items():
             transformed = _TRANSFORMED_NAME.fullmatch(str(name))
-            if name in by_name:
-                wanted[by_name[name]] = wanted[by_name[name]] if value is None else value
+            if name in unknowns:
+                wanted[unknowns[name]] = wanted[unknowns[name]] if value is None else value
             elif name in computed or (transformed and transformed[1] in named):
                 continue  # a whole draw or optimum holds these too, and they follow from the rest
-            elif transformed and transformed[1] in by_name and transformed[2] in _PYMC_TRANSFORMS:
+            elif transformed and transformed[1] in unknowns and transformed[2] in _PYMC_TRANSFORMS:
                 own = _PYMC_TRANSFORMS[transformed[2]].backward(as_node(value))
-                wanted[by_name[transformed[1]]] = own.eval()
+                wanted[unknowns[transformed[1]]] = own.eval()
             else:
                 raise ValueError(
-                    f"`initvals` names {name!r}. Give the own values of unknowns: {list(by_name)}."
+                    f"`initvals` names {name!r}. Give the own values of unknowns: {list(unknowns)}."
                 )
-        for unknown, wish in wanted.items():
-            if isinstance(wish, str) and wish not in ("prior", *_DEFAULT_STRATEGIES):
+        for unknown, start in wanted.items():
+            if isinstance(start, str) and start not in ("prior", *_DEFAULT_STRATEGIES):
                 raise ValueError(
-                    f'{unknown.name!r} cannot start at {wish!r}. Give numbers, "prior" or '
+                    f'{unknown.name!r} cannot start at {start!r}. Give numbers, "prior" or '
                     '"support_point".'
                 )
         return {
-            unknown: wish
-            for unknown, wish in wanted.items()
-            if wish is not None and not (isinstance(wish, str) and wish in _DEFAULT_STRATEGIES)
+            unknown: start
+            for unknown, start in wanted.items()
+            if start is not None and not (isinstance(start, str) and start in _DEFAULT_STRATEGIES)
         }
 
     def _derive(self, derived: Mapping[Unknown, Any], chain: int) -> None:
         """Draw from priors and evaluate expressions, each given the earlier unknowns' starts."""
-        plain = plain_target(self.target.model)
+        plain = plain_joint(self.target.model)
         known: dict[Node, Any] = {}
         for node, unknown in self.target.unknowns.items():
-            wish, own = derived.get(unknown), plain.unknowns[node]
+            start, own = derived.get(unknown), plain.unknowns[node]
             dist = own.dist
-            if isinstance(wish, Node):
-                wish = plain.resolve(wish)
-                if any(x not in known for x in inputs_of([wish])):
+            if isinstance(start, Node):
+                start = plain.resolve(start)
+                if any(x not in known for x in inputs_of([start])):
                     raise ValueError(
                         f"The start of {unknown.name!r} may use only variables declared before it."
                     )
-                self._set(unknown, chain, _checked(unknown, wish.eval(known)), fixed=True)
-            elif wish is not None:
+                self._set(unknown, chain, _checked(unknown, start.eval(known)), fixed=True)
+            elif start is not None:
                 try:
                     self._set(unknown, chain, prior_draw(dist, known, self.rng), fixed=False)
                 except NotImplementedError as error:
@@ -143,19 +144,12 @@ def prior_draw(dist: Distribution, known: Mapping[Node, Any], rng: np.random.Gen
 def _checked(unknown: Unknown, initval: Any) -> Array:
     """Return a start in the variable's shape; raise if it is known to be impossible."""
     like, support = unknown.value, unknown.dist.support
-    try:
-        value = np.broadcast_to(as_array(initval), like.shape)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"{unknown.name!r} cannot start at {initval!r:.80}. Give numbers of shape {like.shape}."
-        ) from None
-    node = as_node(value)
-    whole = like.dtype == FLOAT or (value == np.rint(value)).all()
+    node = as_node(value := in_shape(unknown, initval, "start at"))
     inside = support.contains(node).all()
     declared = unknown.variable.transform_for(unknown.dist)
     allowed = declared.restriction(node).all() if unknown.variable.has_own_transform else inside
     reachable = m.isfinite(unknown.transform.forward(node)).all()
-    if not (whole and np.isfinite(value).all()) or (inside.is_constant and not inside):
+    if not np.isfinite(value).all() or (inside.is_constant and not inside):
         fix = "Start it there."
     elif like.dtype != FLOAT and value.dtype == FLOAT and (abs(value) >= 2.0**63).any():
         fix = "Integers have 64 bits, so start it nearer to 0."

@@ -16,7 +16,9 @@ from ppmh.engine.start.scatter import centre
 from ppmh.graph import FLOAT, Array, Node, as_node, descendants, evaluate, placeholder, toposort
 from ppmh.graph.control import CALL
 from ppmh.graph.sparsity import dependence
-from ppmh.target.target import Target, Unknown
+from ppmh.model.joint import Unknown
+from ppmh.model.points import plain_joint
+from ppmh.target.target import Target
 
 _PATIENCE = 60  # rounds without progress
 _ROUNDS_BEFORE_DRIFT = 15  # then equal counts are kept too, as when two unknowns must both move
@@ -33,7 +35,7 @@ class Repair:
     """Works on a target of its own, in which coordinates are the variables' own values."""
 
     def __init__(self, sampled: Target, rng: np.random.Generator) -> None:
-        self.rng, target = rng, Target(sampled.model)
+        self.rng, target = rng, plain_joint(sampled.model)
         self.own = {sampled.unknowns[node]: u for node, u in target.unknowns.items()}
         self.observed = target.observed
         self.data = [np.asarray(x, FLOAT) for x in target.observed.values() if x.size]

@@ -9,7 +9,9 @@ from ppmh.distributions.transforms import Transform
 from ppmh.graph import BOOL, FLOAT, INT, Node, Noise, placeholder
 from ppmh.graph.control import CALL
 from ppmh.graph.traverse import substitute_into, toposort
-from ppmh.target.target import Target, Unknown
+from ppmh.model.joint import Unknown
+from ppmh.target.state import Settings
+from ppmh.target.target import Target
 
 _LIGHTEST = 1e-3  # no chain starts in a component of less weight
 _STEEPEST = 2.0  # nor so much below its component's log-density
@@ -28,13 +30,13 @@ def _has_modes(dist: Distribution) -> bool:
 class Start:
     """The inputs and the expression that place a chain."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, settings: Settings) -> None:
         self.target = target
         unknowns = target.unknowns.values()
         self.given = {u: placeholder(u.name, u.value.shape, u.value.dtype) for u in unknowns}
         self.is_given = {u: placeholder("is given", (), BOOL) for u in unknowns}
         self.pending = placeholder("pending", (), BOOL)  # chains without a valid start yet
-        self.scatter = target.setting(1.0)
+        self.scatter = settings.add(1.0)
         self.inputs = [*self.given.values(), *self.is_given.values(), self.pending]
         self.chain: Node | None = None  # its number, where chains start in different components
         if any(_has_modes(unknown.dist) for unknown in unknowns):
@@ -43,7 +45,7 @@ class Start:
 
     def coordinates(self, noise: Noise) -> dict[Node, Node]:
         """Return new coordinates for the pending chains."""
-        plain = {each.unknown: each.plain for each in self.target.recentrings}
+        maps = {self.target.unknowns[node]: each for node, each in self.target.recentrings.items()}
         placed: dict[Node, Node] = {}
 
         def here(node: Node) -> Node:
@@ -56,11 +58,11 @@ class Start:
         for unknown, given in self.given.items():
             exact = unknown.transform.forward(given)
             value = m.where(self.is_given[unknown], exact, self._guess(unknown, noise))
-            placed[plain.get(unknown, unknown.coordinate)] = here(value)
-        for each in self.target.recentrings:
+            placed[maps[unknown].plain if unknown in maps else unknown.coordinate] = here(value)
+        for unknown, each in maps.items():
             standard = each.standardised([*map(here, each.plain_parts)], 0.0, 0.0)
-            near = m.where(self.is_given[each.unknown], standard, m.clip(standard, -2.0, 2.0))
-            placed[each.unknown.coordinate] = near
+            near = m.where(self.is_given[unknown], standard, m.clip(standard, -2.0, 2.0))
+            placed[each.coordinate] = near
         return {x: m.where(self.pending, placed[x], x) for x in self.target.coordinates}
 
     def _typical(self, dist: Any) -> Node:

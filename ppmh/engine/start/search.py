@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from ppmh.compiler import Machine
-from ppmh.engine.program import REFRESH, START, Plan
-from ppmh.engine.start.initvals import Wishes
+from ppmh.engine.plan import REFRESH, START, Plan
+from ppmh.engine.start.initvals import InitialValues
 from ppmh.engine.start.repair import Repair, needs_no_box
 from ppmh.graph import FLOAT, Array, evaluate, inputs_of
 from ppmh.graph.control import KEY
-from ppmh.target.target import Term, Unknown
+from ppmh.model.joint import Term, Unknown
 
 _SCATTERS = (1, 0.3, 2, 0.05, 4, 1, 8, 2, 16, 0.5, 32, 4, 100, 8, 300, 1, 1000, 2)
 _MOST_REPAIRS = 4  # per try; further chains start near the repaired ones
@@ -28,14 +28,14 @@ _PATIENCE_SECONDS = 3.0  # time only decides when to give up, never where a chai
 class StartSearch:
     def __init__(self, plan: Plan, machine: Machine, rng: np.random.Generator, initvals: Any):
         self.plan, self.machine, self.rng = plan, machine, rng
-        self.wishes = Wishes(plan.target, initvals, machine.chains, rng)
+        self.initial = InitialValues(plan.target, initvals, machine.chains, rng)
         self.pending = np.ones(machine.chains, bool)
 
     def run(self) -> None:
-        wishes, start = self.wishes, self.plan.start
-        for unknown, values in wishes.values.items():
+        initial, start = self.initial, self.plan.start
+        for unknown, values in initial.values.items():
             self.machine[start.given[unknown]] = values
-            self.machine[start.is_given[unknown]] = wishes.given[unknown]
+            self.machine[start.is_given[unknown]] = initial.given[unknown]
         if start.chain is not None:
             self.machine[start.chain] = np.arange(self.machine.chains)
         began = time.perf_counter()
@@ -74,7 +74,7 @@ class StartSearch:
         raise ValueError(first_failure)
 
     def _movable(self, chain: int) -> list[Unknown]:
-        fixed = self.wishes.fixed
+        fixed = self.initial.fixed
         unknowns = self.plan.target.unknowns.values()
         return [u for u in unknowns if not (u in fixed and fixed[u][chain])]
 
@@ -87,7 +87,7 @@ class StartSearch:
     def _values(self, chain: int) -> dict[Unknown, Array]:
         """Return a chain's place as the variables' own values."""
         target, machine, start = self.plan.target, self.machine, self.plan.start
-        known = target.settings | {x: machine[x][chain] for x in target.coordinates}
+        known = {**target.settings, **{x: machine[x][chain] for x in target.coordinates}}
         values = evaluate([unknown.value for unknown in self._readable], known)
         return {
             u: machine[start.given[u]][chain] if machine[start.is_given[u]][chain] else value
@@ -107,12 +107,12 @@ class StartSearch:
     def _forget(self) -> None:
         """Leave all but the user's own values to the next guess."""
         for unknown, node in self.plan.start.is_given.items():
-            self.machine[node] = self.wishes.fixed.get(unknown, False)
+            self.machine[node] = self.initial.fixed.get(unknown, False)
 
     def _failing(self, chain: int) -> list[tuple[Term, float]]:
         totals = []
         for term in self.plan.target.terms:
-            slot = self.plan.held.get(term.total, term.total)
+            slot = self.plan.kernel.layout.cached.get(term.total, term.total)
             totals.append((term, float(slot if slot.is_constant else self.machine[slot][chain])))
         return [(term, total) for term, total in totals if not np.isfinite(total)]
 

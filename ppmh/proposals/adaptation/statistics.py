@@ -8,11 +8,11 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.graph.rewrites import cost
-from ppmh.target.target import Target
+from ppmh.target.state import StateLayout
 
 _MOST_SWEEPS = 24
 _COLUMNS_IN_CACHE = 64
-_costs: weakref.WeakKeyDictionary[Target, int] = weakref.WeakKeyDictionary()
+_costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 
 
 def level_margin(size: int) -> float:
@@ -70,14 +70,14 @@ def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
     return min(max(slowest + errors * error, 0.0), 0.99)
 
 
-def sweeps_per_draw(positions: Array, target: Target) -> int:
+def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
     """Return how many transitions leave successive draws only weakly correlated.
 
     A cheap transition is worth repeating more, since storing a draw then costs as much.
     """
-    if target not in _costs:
-        _costs[target] = cost(*target.cached)
-    tolerated = min(0.25, 0.02 + _costs[target] / 100_000)
+    if layout not in _costs:
+        _costs[layout] = cost(*layout.cached)
+    tolerated = min(0.25, 0.02 + _costs[layout] / 100_000)
     slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -0.5)
     if slowest <= tolerated:
         return 1

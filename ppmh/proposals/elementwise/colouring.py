@@ -9,6 +9,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node
 from ppmh.graph.sparsity import colouring
+from ppmh.model.joint import Role
 from ppmh.proposals.base import Block, Candidate, Proposal
 from ppmh.proposals.elementwise.dependence import by_row, row_dependence, summands
 from ppmh.target.point import Point
@@ -25,7 +26,7 @@ class Rows:
         self.variable, self.shape, self.size = unknown.coordinate, shape, math.prod(shape)
         # Rows are proposed on the variable's own scale, where its density has no Jacobian.
         terms = block.target.terms_of([self.variable])
-        self.terms = [t for t in terms if not (t.role == "jacobian" and t.name == unknown.name)]
+        self.terms = [t for t in terms if not (t.role is Role.JACOBIAN and t.name == unknown.name)]
         self.colours = np.arange(self.size)
         if self.size > 1 and not block.calls_python:
             parts = list(summands([term.elements for term in self.terms], self.variable))

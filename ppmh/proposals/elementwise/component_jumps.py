@@ -5,14 +5,15 @@ import math
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, Noise, Shape, as_node, placeholder
+from ppmh.graph import Node, Noise, Shape, as_node
 from ppmh.graph.count_noise import CountNoise
-from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
+from ppmh.model.joint import Unknown
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate, Proposal
 from ppmh.proposals.elementwise.colouring import Rows
 from ppmh.proposals.elementwise.dependence import by_row, row_dependence
 from ppmh.proposals.elementwise.prior_draws import prior_at
 from ppmh.target.point import Point
-from ppmh.target.target import Unknown
 
 
 def _separate_rows(unknown: Unknown) -> Shape:
@@ -59,12 +60,11 @@ class ComponentJumps(Proposal):
 
     def _coordinates(self, point: Point, values: Node) -> Node:
         """A row that is out of order, or rounds onto a bound, has none and stays as it is."""
-        unknown, own = self.unknown, placeholder(self.unknown.name, values.shape)
-        forward = self.block.target.rewritten(unknown.transform.forward(own))
+        own, forward = self.block.target.inverse(unknown := self.unknown)
         free = point.given({own: values})[forward]
         axes = tuple(range(len(self.rows.shape), free.ndim))
         exists = m.all(m.isfinite(free), axes, keepdims=True)
         return m.where(exists, free, point[unknown.coordinate])
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         yield 200

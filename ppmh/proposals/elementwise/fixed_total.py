@@ -4,7 +4,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Node, Noise
-from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.proposals.elementwise.integer_walk import signed_step
 from ppmh.target.point import Point
@@ -30,7 +31,7 @@ class Exchange(ElementwiseProposal):
         change = m.where(own, amount, 0) - m.where(partner, amount, 0)
         return self.candidate(point, counts + change, turn // length, noise)
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         for _ in range(8):
             spread = np.median((yield 40)["position"].std(axis=1), axis=0)
             tuner[self.scale] = np.maximum(1.5 * spread, 1.0).reshape(self.scale.shape)

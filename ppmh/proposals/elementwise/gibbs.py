@@ -4,10 +4,11 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise, as_node, loop
-from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.model.joint import Unknown
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.target.point import Point
-from ppmh.target.target import Unknown
 
 
 def known_range(unknown: Unknown) -> tuple[Array, Array] | None:
@@ -55,5 +56,5 @@ class Gibbs(ElementwiseProposal):
         candidate.log_hastings = -log_weight
         return candidate
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         yield 200

@@ -4,7 +4,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import INT, Node, Noise
-from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.proposals.elementwise.gibbs import known_range
 from ppmh.target.point import Point
@@ -41,7 +42,7 @@ class IntegerWalk(ElementwiseProposal):
             values = m.where(noise.random(values.shape) < _LONG_JUMPS, anywhere, values)
         return values
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         for number in range(30):
             draws = (yield 40)["position"]
             before = tuner[self.scale]

@@ -10,9 +10,9 @@ from ppmh.black_boxes.box import fits, numbers_from
 from ppmh.compiler.machine import Borrower, each_row
 from ppmh.graph import FLOAT, INT, Array, Callback, Node, Noise, call
 from ppmh.graph.noise import keyed_generator
+from ppmh.model.joint import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, unflatten
 from ppmh.target.point import Point
-from ppmh.target.target import Unknown
 
 _REALS = (np.float64, float)
 

@@ -25,11 +25,11 @@ from ppmh.graph import (
 )
 from ppmh.graph.control import CALL
 from ppmh.graph.count_noise import CountNoise
+from ppmh.model.joint import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
 from ppmh.proposals.given.custom import Custom
 from ppmh.proposals.given.tracing import Branches, trace
 from ppmh.target.point import Point
-from ppmh.target.target import Unknown
 
 _DISTRIBUTIONS_KEPT = 256
 

@@ -7,9 +7,12 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import FLOAT, Node, Noise, as_array
 from ppmh.graph.count_noise import CountNoise
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
 from ppmh.proposals.given.from_distribution import fitted, is_distribution, require_free_elements
 from ppmh.target.point import Point
+
+_STRETCH_GAINS, _STRETCH_WINDOW = (4.0,) * 7 + (1.5,) * 3, 20
 
 
 class RandomWalk(Proposal):
@@ -20,7 +23,8 @@ class RandomWalk(Proposal):
     """
 
     unconstrained = False
-    stretch: Any = 1  # tempering lengthens the steps of its hot rungs
+    tempered = False
+    stretch: Any = 1
 
     def __init__(self, increment: Any = None, *, scale: Any = None, cov: Any = None) -> None:
         if sum(option is not None for option in (increment, scale, cov)) > 1:
@@ -45,7 +49,20 @@ class RandomWalk(Proposal):
             )
         return np.linalg.cholesky(cov)
 
+    @property
+    def adapts(self) -> bool:
+        return isinstance(self.stretch, Node)
+
+    def at_temperature(self) -> Proposal:
+        """A walk that suits one mode would need thousands of steps to cross a hot rung."""
+        return self.replace(tempered=True)
+
     def setup(self, block: Block) -> None:
+        # An increment of counts cannot be stretched and keep its density.
+        if self.tempered and (
+            self.increment is None or {x.dtype for x in block.coordinates} == {FLOAT}
+        ):
+            self.stretch = block.setting(1.0)
         values = [unknown.value for unknown in block.unknowns]
         self.like = values[0] if len(values) == 1 else flatten(values)
         if self.increment is None:
@@ -84,3 +101,12 @@ class RandomWalk(Proposal):
             log_q_reverse = self.increment.map(candidate.point.__getitem__).logp(-step)
             candidate.log_hastings += m.sum(log_q_reverse - log_q_forward)
         return candidate
+
+    def warm_up(self, tuner: Tuner) -> Schedule:
+        if not self.adapts:
+            yield from super().warm_up(tuner)
+            return
+        for gain in _STRETCH_GAINS:
+            excess = (yield _STRETCH_WINDOW)["accepted"].mean() - (0.234 + 0.2 / self.block.size)
+            if tuner.rung:  # the cold rung walks as the user asked
+                tuner[self.stretch] = max(1.0, tuner[self.stretch] * np.exp(gain * excess))

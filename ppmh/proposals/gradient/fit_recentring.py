@@ -6,7 +6,8 @@ The curvature comes from nudging the coordinates and reading the compiled gradie
 import numpy as np
 
 from ppmh.graph import Array, Node
-from ppmh.proposals.base import Block, Tuner
+from ppmh.proposals.adaptation.schedule import Tuner
+from ppmh.proposals.base import Block
 from ppmh.target.recentring import Recentring, on_effect
 
 Probes = dict[Recentring, list[Node]]
@@ -16,15 +17,12 @@ _MOST_ROUNDS = 64
 
 def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
     """For each map: what the data sees, its slope in that per unit weight, the link and parts."""
-    by_unknown, rewritten = (
-        dict(zip(block.unknowns, gradients, strict=True)),
-        block.target.rewritten,
-    )
+    target, by_coordinate = block.target, dict(zip(block.coordinates, gradients, strict=True))
     probes = {}
-    for each in block.target.recentrings:
-        if each.unknown in by_unknown:
-            slope = each.slope(by_unknown[each.unknown]) / (each.weight * each.gain)
-            seen = each.shift + each.gain * rewritten(each.effect)
+    for each in target.recentrings.values():
+        if each.coordinate in by_coordinate:
+            slope = each.slope(target, by_coordinate[each.coordinate]) / (each.weight * each.gain)
+            seen = each.shift + each.gain * target.rewritten(each.effect)
             probes[each] = [seen, slope, *each.link, *each.parts]
     return probes
 
@@ -55,7 +53,7 @@ class Recentrer:
 
     def _curvatures(self, maps: list[Recentring], rounds: int) -> list[Array]:
         """Nudge the maps together, and every `rounds`-th element at a time."""
-        tuner, coordinates = self.tuner, [each.unknown.coordinate for each in maps]
+        tuner, coordinates = self.tuner, [each.coordinate for each in maps]
         starts = [tuner[node] for node in coordinates]
         results = [np.full(self._here[each][0].shape, np.nan) for each in maps]
         for turn in range(rounds):
@@ -85,7 +83,7 @@ class Recentrer:
     def refit(self, chains: Array) -> None:
         """Fit the maps to the curvature at these chains. No variable changes its value."""
         tuner, maps = self.tuner, list(self.probes)
-        if not maps:
+        if not (maps and tuner.may_recentre):
             return
         self._here = dict(zip(maps, self._measure(maps), strict=True))
         plain = [each for each in maps if each not in self._coupled]
@@ -108,5 +106,5 @@ class Recentrer:
             coordinate = np.asarray(each.standardised(parts, *data))
             if np.isfinite(coordinate).all():
                 tuner[each.precision], tuner[each.pull] = precision, pull
-                tuner[each.unknown.coordinate] = coordinate
+                tuner[each.coordinate] = coordinate
         tuner.refresh()

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from ppmh import math as m
 from ppmh.graph import Node, Noise, as_node, gradient, loop
 from ppmh.graph.noise import small_sine
-from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp, flatten
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate, Proposal, flatten
 from ppmh.proposals.gradient.fit_recentring import recentring_probes
 from ppmh.proposals.gradient.metric import Metric
 from ppmh.proposals.gradient.tail_warp import Warp
 from ppmh.proposals.gradient.warm_up import LARGEST_STEP, HamiltonianWarmUp
 from ppmh.target.point import Point
+
+_DIVERGENT_ERROR = 1000.0  # in energy, as in Stan and PyMC
+_SMALL_STEPS_WHEN_TEMPERED = 0.5
 
 
 class Hamiltonian(Proposal):
@@ -30,6 +34,13 @@ class Hamiltonian(Proposal):
             raise ValueError(f"target_accept is {target_accept}. It must lie between 0 and 1.")
         self.target_accept = target_accept
 
+    def with_target_accept(self, target_accept: float) -> Proposal:
+        return self.replace(target_accept=target_accept)
+
+    def prepare_for_swaps(self, tuner: Tuner) -> None:
+        """A point in a narrower mode must move too, or it never cools down."""
+        tuner[self.caution] = _SMALL_STEPS_WHEN_TEMPERED
+
     def setup(self, block: Block) -> None:
         block.require_continuous(self)
         target = block.target
@@ -38,8 +49,8 @@ class Hamiltonian(Proposal):
         exact = flatten(self.gradients)
         # Any function of position keeps the path reversible, so a NaN need not stop a chain.
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)
-        if not self.gradient.is_constant:
-            target.cached.append(self.gradient)
+        block.cache(self.gradient)
+        block.report(diverging=False, energy=math.nan, step_size=math.nan, n_steps=0)
         self.log_density = log_density
         self.metric, self.warp = Metric(block), Warp(block)
         self.step = block.setting(0.5)
@@ -93,8 +104,18 @@ class Hamiltonian(Proposal):
         # gain in density. Early warm-up forgives that part; near the bulk there is none.
         excess = m.maximum(speed_gained - 3 * math.sqrt(block.size) - 5, 0.0)
         forgiven = m.where(self.lenient, 0.75 * excess, 0.0)
-        log_hastings = warp.log_jacobian_change(start, finish) - speed_gained + forgiven
-        return Candidate(point, end, log_hastings)
+        log_hastings = warp.log_jacobian_change(start, finish) - speed_gained
+        log_ratio = end.log_ratio(point)
+        # A path that ends beyond a wall has not diverged, unless its speed blew up on the way.
+        error = m.where(log_ratio == -math.inf, speed_gained, -(log_ratio + log_hastings))
+        potential = -point.log_density - warp.log_jacobian_change(warp.centre, start)
+        stats = {
+            "diverging": ~(error < _DIVERGENT_ERROR),
+            "energy": potential + 0.5 * m.sum(m.square(first)),
+            "step_size": 2 * half,
+            "n_steps": count,
+        }
+        return Candidate(point, end, log_hastings, stats=stats, tuning_bias=forgiven)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         changed = self.log_multiplier + self.gain * (probability - self.target_accept)
@@ -109,5 +130,5 @@ class Hamiltonian(Proposal):
         of_maps = [node for group in self._probes.values() for node in group]
         return [self.log_density, self.gradient, *of_maps]
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         return HamiltonianWarmUp(self, tuner, self._probes).run()

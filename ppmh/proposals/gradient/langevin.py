@@ -1,6 +1,6 @@
 """The Metropolis-adjusted Langevin algorithm: a Hamiltonian path of one step."""
 
-from ppmh.proposals.base import Tuner, WarmUp
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient.warm_up import HamiltonianWarmUp
 
@@ -21,5 +21,5 @@ class Langevin(Hamiltonian):
     def __init__(self, target_accept: float = 0.6) -> None:
         super().__init__(target_accept)
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         return _OneStepWarmUp(self, tuner, self._probes).run()

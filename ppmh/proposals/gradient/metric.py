@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppmh.graph import Array, Node, loop
-from ppmh.proposals.base import Block, Tuner
+from ppmh.proposals.adaptation.schedule import Tuner
+from ppmh.proposals.base import Block
 
 LARGEST_DENSE = 40
 _LARGEST_SEPARATE = 12

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppmh.graph import FLOAT, Array, Node
+from ppmh.model.joint import Unknown
+from ppmh.proposals.adaptation.schedule import Tuner, Window
 from ppmh.proposals.adaptation.statistics import chain_levels, lag_one_correlations
-from ppmh.proposals.base import Block, Tuner, Window
+from ppmh.proposals.base import Block
 from ppmh.proposals.elementwise.gibbs import known_range
 from ppmh.proposals.gradient.metric import fisher_scales
-from ppmh.target.target import Unknown
 
 _LITTLE_MASS, _NO_MASS = 4, 40
 _CRAWLING = 0.6

@@ -11,7 +11,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, loop
-from ppmh.proposals.base import Block, Tuner
+from ppmh.proposals.adaptation.schedule import Tuner
+from ppmh.proposals.base import Block
 
 _SUSPECT_KURTOSIS, _SUSPECT_SKEW = 4.0, 0.6
 _BENDS = np.array([1e-12, 0.35, 0.7, 1.4, 2.8])  # per half of the interquartile range; first none

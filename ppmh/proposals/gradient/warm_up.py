@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppmh.graph import Array
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner, Window
 from ppmh.proposals.adaptation.statistics import (
     chain_levels,
     leading_chains,
     level_margin,
     slowest_correlation,
 )
-from ppmh.proposals.base import Tuner, WarmUp, Window
 from ppmh.proposals.gradient.fit_recentring import Probes, Recentrer
 from ppmh.proposals.gradient.metric import Fit, fisher_fit
 from ppmh.proposals.gradient.rescue import Rescue
@@ -47,13 +47,11 @@ class HamiltonianWarmUp:
         self.fit = Fit(np.ones(self.size), np.zeros((self.size, 0)), np.zeros(0))
         self.step, self.duration, self.jitter = 0.5, 0.9, 0.1
 
-    def run(self) -> WarmUp:
+    def run(self) -> Schedule:
         budget = self.tuner.remaining
         self._first_guess()
-        try:
-            yield from self._approach(0 if budget is None else budget // 2)
-        finally:
-            self.tuner[self.proposal.lenient] = False
+        yield from self._approach(0 if budget is None else budget // 2)
+        self.tuner[self.proposal.lenient] = False
         yield from self._refine()
 
     def _length(self, draws: float, least: int, most: int) -> int:
@@ -109,7 +107,7 @@ class HamiltonianWarmUp:
         )
         return metric.set_apart(self.tuner, self.fit, x, g, self.apart)
 
-    def _approach(self, reserve: int) -> WarmUp:
+    def _approach(self, reserve: int) -> Schedule:
         """Take short paths, refitting often, until no chain's log-density is still rising."""
         tuner, proposal, dense = self.tuner, self.proposal, self.proposal.metric.dense
         length = self._length(max(48, 4 * min(self.size, 100)), 12, 60)
@@ -139,7 +137,7 @@ class HamiltonianWarmUp:
             if done or (tuner.remaining is not None and tuner.remaining <= reserve):
                 break
 
-    def _refine(self) -> WarmUp:
+    def _refine(self) -> Schedule:
         """Fit the metric to long paths, then lengthen them until every coordinate mixes."""
         tuner, proposal = self.tuner, self.proposal
         length = self._length(max(400, 8 * min(self.size, 100)), 30, 150)

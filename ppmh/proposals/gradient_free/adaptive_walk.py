@@ -8,7 +8,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise, as_node
-from ppmh.proposals.base import Block, Candidate, Proposal, Tuner, WarmUp
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate, Proposal
 from ppmh.proposals.gradient_free.history import MANY, History
 from ppmh.proposals.gradient_free.scale_search import Scout
 from ppmh.target.point import Point
@@ -104,7 +105,7 @@ class AdaptiveWalk(Proposal):
             **{name: point[memory] for name, memory in self.last_move.items()},
         }
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         scales, noise = yield from self.scout.run(tuner)
         typical = np.median(np.log(scales), axis=0)
         tuner[self.factor] = np.diag(np.exp(typical))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Node, Noise
-from ppmh.proposals.base import Block, Candidate, Tuner
+from ppmh.proposals.adaptation.schedule import Tuner
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.gradient_free.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
 from ppmh.proposals.gradient_free.history import History
 from ppmh.target.point import Point

@@ -8,7 +8,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise, as_node
-from ppmh.proposals.base import Block, Candidate, Tuner, WarmUp
+from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.gradient_free.adaptive_walk import WALK, AdaptiveWalk, Leap, settled
 from ppmh.proposals.gradient_free.history import FEW, History
 from ppmh.proposals.gradient_free.surrogate.density import Approximation
@@ -39,6 +40,7 @@ class Fitted(AdaptiveWalk):
     Each gets a share of the calls that grows with how far it moved the chains in warm-up.
     """
 
+    fits_modes = True
     kinds: tuple[int, ...] = _KINDS
     description: Description | None
     landmarks: list[Landmark]  # the newest first
@@ -99,7 +101,7 @@ class Fitted(AdaptiveWalk):
         forward = self._chance(notes["kind"], notes["rescued"])
         reverse = self._chance(notes["kind"], self._rescued(candidate.point, notes["log_q"]))
         candidate.log_hastings += m.where(notes["chosen"], m.log(reverse / forward), 0.0)
-        candidate.log_hastings += self._lift(candidate.point) - self._lift(point)
+        candidate.tuning_bias = self._lift(candidate.point) - self._lift(point)
         return candidate
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
@@ -113,13 +115,11 @@ class Fitted(AdaptiveWalk):
             "lift": self._lift(point),
         }
 
-    def warm_up(self, tuner: Tuner) -> WarmUp:
+    def warm_up(self, tuner: Tuner) -> Schedule:
         run = copy.copy(self)  # a compiled proposal serves many runs, each with its own fit
         run.description, run.fresh_rates, run.landmarks, run.settling = None, [], [], 0
-        try:
-            yield from super(Fitted, run).warm_up(tuner)
-        finally:  # a push changes the target, so it must never outlast warm-up
-            tuner[self.pushing] = False
+        yield from super(Fitted, run).warm_up(tuner)
+        tuner[self.pushing] = False
         if run.settling and tuner.remaining is None:
             yield run.settling
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppmh.graph import Array
-from ppmh.proposals.base import Tuner, Window
+from ppmh.proposals.adaptation.schedule import Tuner, Window
 
 _OUTERMOST = 15  # points at each end of each axis
 _UNDONE = 0.7  # of a push; the rest leaves the fit's tails on the safe side

@@ -7,7 +7,8 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise
-from ppmh.proposals.base import Block, Tuner, Window
+from ppmh.proposals.adaptation.schedule import Tuner, Window
+from ppmh.proposals.base import Block
 
 _MOST_SWEEPS = 40
 _SILENT = 1e-3  # log-densities that differ by less at nearly one point have no noise

@@ -1,16 +1,12 @@
 """What every re-centring map has."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmh.graph import Node, as_node, gradient, placeholder
 from ppmh.graph.traverse import substitute_into
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target, Unknown
+from ppmh.model.joint import Joint, Unknown
 
 
 class Recentring:
@@ -25,13 +21,14 @@ class Recentring:
     plain_slope: Node
     by_element = False  # whether each element of the coordinate moves one of the effect
 
-    def __init__(self, target: Target, unknown: Unknown, parts: list[Node], effect: Node) -> None:
-        self.target, self.unknown, self.plain = target, unknown, unknown.coordinate
+    def __init__(self, unknown: Unknown, parts: list[Node], effect: Node) -> None:
+        self.name, self.plain = unknown.name, unknown.coordinate
+        self.coordinate = placeholder(unknown.name, parts[0].shape)
         self.parts = self.plain_parts = parts
         self.effect, self.shift, self.gain = effect, as_node(0.0), as_node(1.0)
         self.weight = as_node(1.0)  # scales precision and pull, if the data's noise is unknown
-        self.precision = target.setting(np.zeros(effect.shape))
-        self.pull = target.setting(np.zeros(effect.shape))
+        self.precision, self.pull = (placeholder("setting", effect.shape) for _ in range(2))
+        self.settings = dict.fromkeys([self.precision, self.pull], np.zeros(effect.shape))
 
     @property
     def link(self) -> list[Node]:
@@ -52,18 +49,16 @@ class Recentring:
         """Return the coordinate: the inverse of `restored`."""
         raise NotImplementedError
 
-    def slope(self, coordinate_slope: Node) -> Node:
+    def slope(self, joint: Joint, coordinate_slope: Node) -> Node:
         """Return the derivative of the data's log-density in the effect."""
-        return self.target.rewritten(self.plain_slope)
+        return joint.rewritten(self.plain_slope)
 
     def install(self, stage: dict[Node, Node]) -> Node:
         """Give the variable its new coordinate in `stage`, and return the log-Jacobian."""
-        coordinate = placeholder(self.unknown.name, self.parts[0].shape)
-        self.unknown.coordinate = coordinate
         link = self.weight, self.shift, self.gain = substitute_into(self.link, stage)
         others = substitute_into(self.parts[1:], stage)
-        data = on_effect(self.precision, self.pull, *link)
-        stage[self.plain], log_jacobian = self.restored(coordinate, others, *data)
+        self.data = on_effect(self.precision, self.pull, *link)
+        stage[self.plain], log_jacobian = self.restored(self.coordinate, others, *self.data)
         self.parts = [*substitute_into(self.parts[:1], stage), *others]
         return log_jacobian
 
@@ -73,7 +68,7 @@ def on_effect(precision: Any, pull: Any, weight: Any, shift: Any, gain: Any) -> 
     return (weight * gain**2) * precision, (weight * gain) * (pull - precision * shift)
 
 
-def data_slope(target: Target, unknown: Unknown, effect: Node) -> Node:
+def data_slope(joint: Joint, unknown: Unknown, effect: Node) -> Node:
     """Differentiate every term but the variable's own prior by a node that they contain."""
-    others = (term.elements.sum() for term in target.terms if term.name != unknown.name)
+    others = (term.elements.sum() for term in joint.terms if term.name != unknown.name)
     return gradient(sum(others, as_node(0.0)), [effect])[0]

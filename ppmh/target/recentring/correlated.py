@@ -1,19 +1,15 @@
 """Re-centring of correlated vectors: Gaussian processes, and effects that vary together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Node, as_node
 from ppmh.graph.linalg import cholesky, solve_triangular
+from ppmh.model.joint import Joint, Unknown
 from ppmh.target.recentring.base import Recentring, data_slope
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target, Unknown
 
 
 def _white_given_data(base: Node, factor: Node, precision: Any, pull: Any) -> tuple[Node, Node]:
@@ -43,7 +39,7 @@ class _Correlated(Recentring):
     def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
         rows, base, factor = map(as_node, parts)
         white = self.to_white(rows, base, factor)
-        if not np.any(precision):
+        if not isinstance(precision, Node) and not np.any(precision):
             return white
         root, centre = _white_given_data(base, factor, precision, pull)
         return (m.matrix_transpose(root) @ white[..., None] - centre)[..., 0]
@@ -53,13 +49,13 @@ class CentredVectors(_Correlated):
     """The variable is `loc + factor w`, with a triangular factor, and is its own effect."""
 
     def __init__(
-        self, target: Target, unknown: Unknown, loc: Node, factor: Node, lower: bool
+        self, joint: Joint, unknown: Unknown, loc: Node, factor: Node, lower: bool
     ) -> None:
         x, self.lower = unknown.coordinate, lower
         rows = x.reshape(-1, x.shape[-1])
         base = m.broadcast_to(loc, x.shape).reshape(rows.shape)
-        super().__init__(target, unknown, [rows, base, factor], rows)
-        self.plain_slope = self.arranged(data_slope(target, unknown, x))
+        super().__init__(unknown, [rows, base, factor], rows)
+        self.plain_slope = self.arranged(data_slope(joint, unknown, x))
 
     def arranged(self, array: Node) -> Node:
         return array.reshape(self.effect.shape)
@@ -81,7 +77,7 @@ class MultipliedVectors(_Correlated):
     """The variable is white noise. After some `views`, a matrix `product` gives its effect."""
 
     def __init__(
-        self, target: Target, unknown: Unknown, scale: float, views: Sequence[Node], product: Node
+        self, joint: Joint, unknown: Unknown, scale: float, views: Sequence[Node], product: Node
     ) -> None:
         self.views, self.scale = list(views), scale
         operand = views[-1] if views else unknown.coordinate
@@ -89,8 +85,8 @@ class MultipliedVectors(_Correlated):
         factor = product.inputs[1].T if self.by_rows else product.inputs[0]
         effect = self.arranged(product)
         parts = [self.arranged(operand), as_node(np.zeros(effect.shape)), scale * factor]
-        super().__init__(target, unknown, parts, effect)
-        self.plain_slope = self.arranged(data_slope(target, unknown, product))
+        super().__init__(unknown, parts, effect)
+        self.plain_slope = self.arranged(data_slope(joint, unknown, product))
 
     def arranged(self, array: Node) -> Node:
         return array if self.by_rows else array.T

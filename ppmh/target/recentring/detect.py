@@ -1,10 +1,7 @@
 """Finds, from the graph, the variables that have a funnel and the map that undoes each."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,13 +13,11 @@ from ppmh.graph.indexing import GATHER
 from ppmh.graph.linalg import MATMUL
 from ppmh.graph.reductions import CUMSUM
 from ppmh.graph.views import RESHAPE, TRANSPOSE, View, broadcast_to
+from ppmh.model.joint import Joint, Role, Unknown
 from ppmh.target.recentring.base import Recentring
 from ppmh.target.recentring.correlated import CentredVectors, MultipliedVectors
 from ppmh.target.recentring.independent import Independent, Rotated
 from ppmh.target.recentring.series import Series
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target, Unknown
 
 _MOST_MATRIX_WORK = 10**9  # products per evaluation; beyond it a map costs more than it saves
 _LONGEST_LINK = 16  # operations followed from a variable, which keeps long sums linear in time
@@ -33,11 +28,11 @@ _TOO_LARGE_FOR_THE_METRIC = 257  # which undoes fixed correlations of fewer elem
 class _Finder:
     """Variables are mapped in order. A map may use no variable that is still `waiting`."""
 
-    def __init__(self, target: Target, unknowns: list[Unknown]) -> None:
-        self.target = target
+    def __init__(self, joint: Joint, unknowns: list[Unknown]) -> None:
+        self.joint = joint
         self.users: dict[Node, list[Node]] = defaultdict(list)
-        self.priors = {term.name: term.elements for term in target.terms if term.role == "prior"}
-        for node in toposort(term.elements for term in target.terms):
+        self.priors = {term.name: term.elements for term in joint.terms if term.role is Role.PRIOR}
+        for node in toposort(term.elements for term in joint.terms):
             for source in node.inputs:
                 self.users[source].append(node)
         candidates = [*filter(_may_have_funnel, unknowns)]
@@ -140,9 +135,7 @@ class _Finder:
         work = user.size * user.inputs[0].shape[1] ** 2
         if matrix.is_constant or not self._usable(matrix) or work > _MOST_MATRIX_WORK:
             return None
-        return self._linked(
-            MultipliedVectors(self.target, unknown, float(scale), views, user), user
-        )
+        return self._linked(MultipliedVectors(self.joint, unknown, float(scale), views, user), user)
 
     def _rotated(self, unknown: Unknown, scale: Node) -> Recentring | None:
         """Recognise `matrix @ x` for spherical normal x, a known matrix and an unknown scale."""
@@ -164,7 +157,7 @@ class _Finder:
         known = scale.is_constant and factor.is_constant
         if (known and x.size < _TOO_LARGE_FOR_THE_METRIC) or not np.isfinite(matrix).all():
             return None
-        found = Rotated(self.target, unknown, matrix / (np.abs(matrix).max() or 1.0))
+        found = Rotated(unknown, matrix / (np.abs(matrix).max() or 1.0))
         found.gain = factor
         return found
 
@@ -178,18 +171,18 @@ class _Finder:
             parts = [1.0, shift + factor * loc, factor * scale, loc, scale]
             if known and self._affine_effect(following)[1].is_constant:
                 return None
-            return self._linked(Series(self.target, unknown, parts, following), following)
+            return self._linked(Series(self.joint, unknown, parts, following), following)
         if known:
             return self._multiplied(unknown, loc, scale)
-        return self._linked(Independent(self.target, unknown), x)
+        return self._linked(Independent(unknown), x)
 
     @cached_property
     def _noise_by_input(self) -> dict[Node, set[Node | None]]:
         """The noise scale of each likelihood whose location a coordinate affects; else None."""
-        target, noise = self.target, defaultdict(set)
-        for variable in target.model.variables.values():
+        joint, noise = self.joint, defaultdict(set)
+        for variable in joint.model.variables.values():
             if variable.observed is not None:
-                dist = variable.dist.map(target.resolve)
+                dist = variable.dist.map(joint.resolve)
                 location, scale = dist.location_scale() or (None, None)
                 located = set(inputs_of([] if location is None else [location]))
                 for node in inputs_of(dist.nodes()):
@@ -209,9 +202,9 @@ class _Finder:
         if (scalar := dist.location_scale()) is not None:
             return self._scalar_family(unknown, *scalar)
         if (series := dist.markov_steps()) is not None:
-            return self._linked(Series(self.target, unknown, [*series, 0.0, 1.0], x), x)
+            return self._linked(Series(self.joint, unknown, [*series, 0.0, 1.0], x), x)
         if (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
-            return self._linked(CentredVectors(self.target, unknown, *vector), x)
+            return self._linked(CentredVectors(self.joint, unknown, *vector), x)
         return None
 
     def map_for(self, unknown: Unknown) -> Recentring | None:
@@ -235,7 +228,8 @@ def _may_have_funnel(unknown: Unknown) -> bool:
     return dist.markov_steps() is not None
 
 
-def find_recentrings(target: Target, unknowns: list[Unknown]) -> list[Recentring]:
+def find_recentrings(joint: Joint, unknowns: list[Unknown]) -> dict[Node, Recentring]:
     """Return a map for each of these variables whose prior or effect has unknown parameters."""
-    finder = _Finder(target, unknowns)
-    return [found for unknown in unknowns if (found := finder.map_for(unknown)) is not None]
+    finder = _Finder(joint, unknowns)
+    maps = {unknown.variable.node: finder.map_for(unknown) for unknown in unknowns}
+    return {node: found for node, found in maps.items() if found is not None}

@@ -1,17 +1,13 @@
 """Re-centring of independent elements."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, as_node, gradient
+from ppmh.model.joint import Joint, Unknown
 from ppmh.target.recentring.base import Recentring
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target, Unknown
 
 
 def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> Any:
@@ -25,10 +21,10 @@ class Independent(Recentring):
 
     by_element = True
 
-    def __init__(self, target: Target, unknown: Unknown) -> None:
+    def __init__(self, unknown: Unknown) -> None:
         x, prior = unknown.coordinate, unknown.dist.location_scale()
         assert prior is not None
-        super().__init__(target, unknown, [x, *prior], x)
+        super().__init__(unknown, [x, *prior], x)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
@@ -40,10 +36,10 @@ class Independent(Recentring):
         mean, spread = _moments(*parts[1:], precision, pull)  # type: ignore[call-arg]
         return (parts[0] - mean) / spread
 
-    def slope(self, coordinate_slope: Node) -> Node:
+    def slope(self, joint: Joint, coordinate_slope: Node) -> Node:
         # Taken from the coordinate's slope, this allows for the maps of the levels below.
-        own = [t.elements.sum() for t in self.target.terms if t.name == self.unknown.name]
-        (prior_slope,) = gradient(sum(own, as_node(0.0)), [self.unknown.coordinate])
+        own = [t.elements.sum() for t in joint.terms if t.name == self.name]
+        (prior_slope,) = gradient(sum(own, as_node(0.0)), [self.coordinate])
         return (coordinate_slope - prior_slope) / self.spread
 
 
@@ -54,13 +50,13 @@ class Rotated(Independent):
     prior looks the same.
     """
 
-    def __init__(self, target: Target, unknown: Unknown, matrix: Array) -> None:
+    def __init__(self, unknown: Unknown, matrix: Array) -> None:
         x, prior = unknown.coordinate, unknown.dist.location_scale()
         assert prior is not None
         self.axes = as_node(np.linalg.eigh(matrix.T @ matrix)[1])
         loc = m.broadcast_to(prior[0], x.shape) @ self.axes
         effect = x @ self.axes
-        Recentring.__init__(self, target, unknown, [effect, loc, prior[1]], effect)
+        Recentring.__init__(self, unknown, [effect, loc, prior[1]], effect)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node

@@ -4,19 +4,15 @@ The map is a Kalman smoother's: a backward pass gathers what later data says of 
 forward pass then draws each step from it. Both take time linear in the length.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Node, as_node
 from ppmh.graph.recurrences import damped_recurrence, delayed, linear_recurrence
+from ppmh.model.joint import Joint, Unknown
 from ppmh.target.recentring.base import Recentring, data_slope
-
-if TYPE_CHECKING:
-    from ppmh.target.target import Target, Unknown
 
 
 def _looking_ahead(weight: Node, drift: Node, scale: Node, precision: Any, pull: Any) -> list[Node]:
@@ -37,12 +33,12 @@ class Series(Recentring):
     A centred variable is the series itself. Otherwise it is the steps: `loc + spread w`.
     """
 
-    def __init__(self, target: Target, unknown: Unknown, parts: list[Any], series: Node) -> None:
+    def __init__(self, joint: Joint, unknown: Unknown, parts: list[Any], series: Node) -> None:
         x = unknown.coordinate
         self.centred = series is x
         parts = [m.broadcast_to(m.cast(part, float), x.shape) for part in parts]
-        super().__init__(target, unknown, [x, *parts], series)
-        self.plain_slope = data_slope(target, unknown, series)
+        super().__init__(unknown, [x, *parts], series)
+        self.plain_slope = data_slope(joint, unknown, series)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
@@ -66,7 +62,7 @@ class Series(Recentring):
         else:
             white = (x - loc) / spread
             expected = delayed(m.cumsum(drift + scale * white, axis=-1)) + drift
-        if not np.any(precision):
+        if not isinstance(precision, Node) and not np.any(precision):
             return white
         precision, pull, shrinkage = _looking_ahead(weight, drift, scale, precision, pull)
         return (white - shrinkage * scale * (pull - precision * expected)) / m.sqrt(shrinkage)

@@ -8,7 +8,8 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import INT, Node, Noise, loop
 from ppmh.graph.noise import small_sine
-from ppmh.proposals.base import Block, Tuner
+from ppmh.proposals.adaptation.schedule import Tuner
+from ppmh.proposals.base import Block
 from ppmh.proposals.gradient_free.history import History
 from ppmh.proposals.gradient_free.surrogate.selection import Description, most_parts
 from ppmh.proposals.gradient_free.surrogate.student_mixture import log_student, most_freedom

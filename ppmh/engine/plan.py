@@ -1,0 +1,123 @@
+"""Everything about a run that does not depend on its seed or length, compiled."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from ppmh import math as m
+from ppmh.compiler import Entry, Program, lane_width
+from ppmh.engine.cache import description
+from ppmh.engine.start.scatter import Start
+from ppmh.graph import BOOL, INT, Node, Noise, placeholder, toposort
+from ppmh.graph.control import CALL, KEY
+from ppmh.kernel.build import build_kernel
+from ppmh.kernel.kernel import SUMMED_STATS, Kernel, probes
+from ppmh.kernel.ladder import checked_temperatures
+from ppmh.kernel.step import aimed_at, assign
+from ppmh.model import Model
+from ppmh.model.reuse import reused
+from ppmh.proposals.base import flatten
+from ppmh.target.point import Point
+
+START, REFRESH, ADVANCE = range(3)  # the program's entries
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large graph is many objects and no garbage: collecting would double its cost."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class Plan:
+    """A kernel and a start, as a program with three entries.
+
+    START places the chains. REFRESH recomputes cached values, and black boxes where `live`.
+    ADVANCE makes `sweeps` transitions and records `outputs`, then `stats`, then `watched`.
+    With `pausing` it leaves the iteration open, and the next pass goes on with it.
+    With `auto_thin`, warm-up chooses how many transitions to make per draw.
+    """
+
+    def __init__(self, kernel: Kernel, width: int, auto_thin: bool = False) -> None:
+        self.kernel, self.target, self.width = kernel, kernel.layout.target, width
+        self.auto_thin, self.probes = auto_thin and not self.target.boxes, probes(kernel)
+        self.settings = settings = kernel.settings.copy()
+        self.key, self.live = placeholder("key", (), INT), placeholder("live", (), BOOL)
+        self.common_key, self.iteration, self.made = (settings.add(0) for _ in range(3))
+        self.recording, self.pausing = settings.add(False), settings.add(False)
+        self.sweeps, self.start = settings.add(1), Start(self.target, settings)
+        noise = Noise(self.key, Noise(self.common_key)).fork(self.iteration)
+        refresh, advance = kernel.refresh(noise, self.live), self._advance(noise)
+        start = Entry(self.start.coordinates(noise) | {self.iteration: self.iteration + 1})
+        self.entries = [start, refresh, advance]
+        state = dict.fromkeys([*kernel.layout.inputs.values(), *settings.per_chain])
+        self.varying = [*state, self.key, self.live, *kernel.accept_counts, *self.start.inputs]
+
+    @cached_property
+    def program(self) -> Program:
+        """The compiled entries. Until it is first used, a subclass may add to them."""
+        with _collector_paused():
+            return Program(self.varying, list(self.settings.shared), self.entries, self.width)
+
+    def _advance(self, noise: Noise) -> Entry:
+        kernel = self.kernel
+        transition = kernel.advance(noise, self.sweeps, self.made)
+        point, updates = transition.point, dict(transition.updates)
+        updates[self.iteration] = self.iteration + m.where(self.pausing, 0, 1)
+        sums = dict(zip(kernel.accept_counts, transition.accept_counts, strict=True))
+        sums |= {x: updates[x] for name, x in kernel.layout.stats.items() if name in SUMMED_STATS}
+        for slot, value in (sums | {self.made: self.made + self.sweeps}).items():
+            updates[slot] = m.where(self.pausing, value, m.cast(0, slot.dtype))
+
+        self.outputs = self._outputs(point.given({KEY: noise.key()}))
+        self.stats, self.stat_axes = transition.stats, transition.stat_axes
+        self.watched = dict(transition.watched)
+        if self.auto_thin:
+            self.watched["thin/position"] = flatten([point[x] for x in self.target.coordinates])
+        records = [*self.outputs.values(), *self.stats.values(), *self.watched.values()]
+        self.records = list(dict.fromkeys(records))
+        return Entry(updates, self.records)
+
+    def _outputs(self, point: Point) -> dict[str, Node]:
+        """Return the values that a draw stores. Black boxes that only they use wait for a draw."""
+        target = self.target
+        nodes = {unknown.name: unknown.value for unknown in target.unknowns.values()}
+        nodes |= {str(node.name): target.resolve(node) for node in target.model.deterministics}
+        needed = self.recording & ~self.pausing
+        boxes = set(self.kernel.layout.boxes)
+        for node in toposort(nodes.values(), boxes):
+            if node.op is CALL and node not in boxes:
+                arguments = (point[argument] for argument in node.inputs[1:])
+                point = point.given({node: CALL(needed, *arguments, attr=node.attr)})
+        values = {name: point[node] for name, node in nodes.items()}
+        return {name: m.cast(x, INT) if x.dtype == BOOL else x for name, x in values.items()}
+
+
+def plan_for(
+    model: Model,
+    step: Any,
+    chains: int,
+    temperatures: Any = None,
+    target_accept: float | None = None,
+) -> Plan:
+    """Return a plan. The model keeps its default one and the latest other, until it changes."""
+    width, temperatures = lane_width(chains), checked_temperatures(temperatures)
+    steps = None if step is None else assign(model, step)
+
+    @_collector_paused()
+    def build() -> Plan:
+        chosen = aimed_at(target_accept, steps or assign(model, None))
+        # Users' steps are taken as given: one transition per draw.
+        auto_thin = all(each.is_default for each in chosen)
+        return Plan(build_kernel(model, chosen, temperatures), width, auto_thin)
+
+    is_default = step is None and target_accept is None and not temperatures
+    options = width, temperatures, target_accept, description(steps or ())
+    return reused(model, (Plan, is_default and width), options, build)
