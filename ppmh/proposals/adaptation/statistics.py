@@ -12,6 +12,7 @@ from ppmh.target.state import StateLayout
 
 _MOST_SWEEPS = 24
 _COLUMNS_IN_CACHE = 64
+_BATCHES = 16  # over all chains
 _costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 
 
@@ -42,6 +43,23 @@ def lag_one_correlations(draws: Array) -> Array:
     jumps = centred[:, 1:] - centred[:, :-1]
     travel, spread = (np.einsum("cdk,cdk->k", x, x) for x in (jumps, centred))
     return 1 - travel / spread / 2
+
+
+def effective_sizes(draws: Array) -> Array:
+    """Return how many independent draws each column of (chain, draw, column) is worth.
+
+    Lag 1 measures a slow walk well, and batch means see a drift beneath quick moves.
+    """
+    chains, length, size = draws.shape
+    batches = max(3, _BATCHES // chains)
+    if length < 2 * batches:
+        return np.ones(size)
+    centred, each = draws - draws.mean(axis=1, keepdims=True), length // batches
+    means = centred[:, : each * batches].reshape(chains, batches, each, size).mean(axis=2)
+    between = each * np.square(means).sum(axis=(0, 1)) / (chains * (batches - 1))
+    correlations, variances = lag_one_correlations(draws), np.square(centred).mean(axis=(0, 1))
+    times = np.maximum((1 + correlations) / (1 - correlations), between / variances)
+    return np.fmax(chains * length / np.maximum(times, 1.0), 1.0)
 
 
 def _centred_series(draws: Array) -> Iterator[Array]:
