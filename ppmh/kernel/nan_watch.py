@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh.distributions import CustomDist, Distribution
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
-from ppmh.graph.control import CALL
+from ppmh.graph.control import CALL, LOOP
 from ppmh.graph.traverse import descendants
 from ppmh.model.joint import Role
 from ppmh.proposals.base import Candidate
@@ -18,26 +19,59 @@ _PARTIAL_OPS = {"log", "log1p", "sqrt", "power", "arcsin", "arccos"}  # NaN at s
 _BLANKS = {FLOAT: np.finfo(FLOAT).min, INT: np.iinfo(INT).min}  # for unknowns that had no part
 
 
-def _suspect_names(target: Target) -> set[str]:
-    """Name the terms whose formulas the user can make NaN. The rest cost no watching."""
-    variables = target.model.variables.values()
-    parameters = {variable: list(variable.dist.nodes()) for variable in variables}
-    order = toposort(node for nodes in parameters.values() for node in nodes)
+def _has_users_density(dist: Distribution) -> bool:
+    if isinstance(dist, CustomDist):
+        is_users = bool(dist.functions["logp"] or dist.functions["logcdf"])
+    else:
+        is_users = not type(dist).__module__.startswith("ppmh.")
+    return is_users or any(map(_has_users_density, dist.components()))
+
+
+def _written_parameters(dist: Distribution) -> list[Node]:
+    own = [getattr(dist, name) for name in dist.written]
+    return own + [node for part in dist.components() for node in _written_parameters(part)]
+
+
+def _suspect_parameters(target: Target) -> dict[str, list[Node]]:
+    """Return, by variable, the parameters that a partial function can make NaN."""
+    written = {name: _written_parameters(x.dist) for name, x in target.variables.items()}
+    order = toposort(node for nodes in written.values() for node in nodes)
     partial = descendants(order, (node for node in order if node.op.name in _PARTIAL_OPS))
-    return {str(node.name) for node in target.model.potentials} | {
-        variable.name
-        for variable, nodes in parameters.items()
-        if variable.dist.has_user_code or not partial.isdisjoint(nodes)
+    return {
+        name: suspects
+        for name, nodes in written.items()
+        if (suspects := [target.rewritten(node) for node in nodes if node in partial])
     }
 
 
+def _any_nan(parameters: list[Node], total: Node) -> Node:
+    """Where a sum was reduced to skip a parameter's rows, look at what goes into them instead."""
+    widest = max(node.size for node in toposort([total]) if not node.is_constant)
+    order = toposort(parameters)
+    skipped = descendants(order, (x for x in order if x.size > widest and not x.is_constant))
+    watched = [*parameters, *(source for x in order if x in skipped for source in x.inputs)]
+    found = as_node(False)
+    for node in dict.fromkeys(watched):
+        if node not in skipped and not node.is_constant and node.op is not LOOP:
+            found |= m.isnan(node).any()
+    return found
+
+
 class NanLog:
-    """Watches what users write themselves: black boxes, potentials and partial functions."""
+    """Watches what users write themselves: black boxes, densities and parameters.
+
+    A built-in density whose parameters are numbers is NaN or +inf only by overflow.
+    """
 
     def __init__(self, layout: StateLayout) -> None:
         self.target = target = layout.target
         settings = layout.settings
-        self._names, self._unknowns = _suspect_names(target), list(target.unknowns.values())
+        self._unknowns = list(target.unknowns.values())
+        self._parameters = _suspect_parameters(target)
+        self._densities = {str(node.name) for node in target.model.potentials} | {
+            name for name, variable in target.variables.items() if _has_users_density(variable.dist)
+        }
+        self._names = {*self._parameters, *self._densities}
         self.first: dict[str, Node] = {}
         if target.boxes or any(term.name in self._names for term in target.terms):
             self.count, self.before_first = (settings.add(0, per_chain=True) for _ in range(2))
@@ -53,16 +87,20 @@ class NanLog:
         moved = point.moved_from(before)
         terms, kept = target.terms_of(moved), point.layout.dependents.of(target.mask(moved))
         boxes = [node for node in dict.fromkeys(kept) if node.op is CALL]
-        totals = [term.total for term in terms if term.name in self._names]
+        suspects = [term for term in terms if term.name in self._names]
         is_nan = as_node(False)
         for box in boxes:
             is_nan |= m.isnan(point[box]).any()
-        for total in totals:
-            is_nan |= ~(point[total] < np.inf)  # the accept rule rejects +inf as it does NaN
+        for term in suspects:
+            fails = ~(term.total < np.inf)  # the accept rule rejects +inf as it does NaN
+            if term.name not in self._densities:
+                fails &= _any_nan(self._parameters[term.name], term.total)
+            is_nan |= point[fails]
         if is_nan.is_constant:
             return {}
         is_nan &= ~m.isfinite(candidate.log_target_ratio()).all()
-        involved = [self._unknowns[bit] for bit in set_bits(target.mask([*boxes, *totals]))]
+        sources = target.mask([*boxes, *(term.total for term in suspects)])
+        involved = [self._unknowns[bit] for bit in set_bits(sources)]
         # Overflow, rounding onto a bound, or a point that a prior rules out is no density's fault.
         for unknown in involved:
             if point[unknown.value] is not before[unknown.value]:
