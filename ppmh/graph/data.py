@@ -1,5 +1,7 @@
 """Users' data, in whatever container, as arrays of the graph's three dtypes."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ Shape = tuple[int, ...]
 
 FLOAT, INT, BOOL = np.dtype(np.float64), np.dtype(np.int64), np.dtype(np.bool_)
 _BY_KIND = {"f": FLOAT, "i": INT, "u": INT, "b": BOOL}
+# An open model sets this, to be shown each pandas or xarray value that is taken by position.
+ON_LABELS: ContextVar[Callable[[Any], None] | None] = ContextVar("on_labels", default=None)
 
 
 def standard_dtype(dtype: Any) -> np.dtype:
@@ -19,6 +23,8 @@ def standard_dtype(dtype: Any) -> np.dtype:
 
 def as_array(data: Any) -> Array:
     """Copy data by position into a float64, int64 or bool array. Gaps become NaN."""
+    if hasattr(data, "loc") and (show := ON_LABELS.get()) is not None:
+        show(data)
     values = np.asarray(_unmasked(data))
     if values.dtype == object and data is not None:
         values = _from_objects(values)
