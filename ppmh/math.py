@@ -6,6 +6,7 @@ from numpy import pi
 from ppmh import advice as _advice
 from ppmh.graph.assembly import arange, eye, ones, zeros
 from ppmh.graph.composite import (
+    arctanh,
     betaln,
     clip,
     column_stack,
@@ -13,7 +14,8 @@ from ppmh.graph.composite import (
     isfinite,
     isinf,
     isnan,
-    log1mexp,
+    log2,
+    log10,
     log_softmax,
     logaddexp,
     logdiffexp,
@@ -62,6 +64,8 @@ from ppmh.graph.elementwise import (
     arctan,
     arctan2,
     betainc,
+    bitwise_and,
+    bitwise_or,
     cast,
     ceil,
     cos,
@@ -84,6 +88,7 @@ from ppmh.graph.elementwise import (
     less,
     less_equal,
     log,
+    log1mexp,
     log1p,
     log_ndtr,
     maximum,
@@ -124,7 +129,6 @@ from ppmh.graph.linalg import (
     outer,
     tril,
 )
-from ppmh.graph.node import FUNCTIONS as _FUNCTIONS
 from ppmh.graph.node import as_node
 from ppmh.graph.reductions import all_true, any_true, cumsum, max, mean, min, prod, std, sum, var
 from ppmh.graph.views import (
@@ -139,10 +143,9 @@ from ppmh.graph.views import (
 )
 
 abs, round, sgn, sqr, pow = absolute, rint, sign, square, power
-all, any, and_, or_ = all_true, any_true, logical_and, logical_or
+all, any, and_, or_ = all_true, any_true, bitwise_and, bitwise_or
 eq, neq, lt, le, gt, ge = equal, not_equal, less, less_equal, greater, greater_equal
 invlogit, expit, log1pexp, invprobit, probit = sigmoid, sigmoid, softplus, ndtr, ndtri
 switch, flatten, constant, as_tensor, as_tensor_variable = where, ravel, as_node, as_node, as_node
-log2, log10, arctanh = _FUNCTIONS["log2"], _FUNCTIONS["log10"], _FUNCTIONS["arctanh"]
 
 __getattr__ = _advice.explainer(globals())

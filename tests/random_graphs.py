@@ -17,7 +17,7 @@ from ppmh.graph.node import OPS
 from ppmh.graph.views import EMBED, broadcast_to, matrix_transpose
 
 SPECIAL_VALUES = [0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
-_OWN_STEP = {"cast", "where", "guard", "scramble", "unit_interval", "small_sine"}
+_OWN_STEP = {"cast", "where", "guard", "scramble", "unit_interval", "small_sine", "constant_power"}
 ELEMENTWISE = [
     op for op in OPS.values() if isinstance(op, ew.Elementwise) and op.name not in _OWN_STEP
 ]

@@ -67,17 +67,41 @@ def _scipy_call(name: str, *arguments: Value) -> Value:
     raise TypeError(f"SciPy exports no C function {name} of {len(arguments)} doubles.")
 
 
+def _mostly(usual: Value, quick: Value, exact: Callable[[], Value]) -> Value:
+    """End an outlined function, which calls for `exact` only if some lane is not `usual`."""
+    builder = quick.builder
+    flags = usual.new(builder.bitcast((~usual).raw, ir.IntType(max(usual.lanes, 1))))
+    with builder.if_then(flags.differs(0).raw, likely=False):
+        builder.ret(usual.choose(quick, exact()).raw)
+    return quick
+
+
 def _fast_if_positive(name: str, fast: Callable[[Value], Value]) -> Callable[[Value], Value]:
     def either(x: Value) -> Value:
-        builder, quick = x.builder, fast(x)
-        usual = (x > 0.0) & (x < math.inf)
-        unusual = x.new(builder.bitcast((~usual).raw, ir.IntType(max(x.lanes, 1)))).differs(0)
-        with builder.if_then(unusual.raw, likely=False):
-            builder.ret(usual.choose(quick, _scipy_call(name, x)).raw)
-        return quick
+        return _mostly((x > 0.0) & (x < math.inf), fast(x), lambda: _scipy_call(name, x))
 
     either.__name__ = f"either.{name}"
     return vector_math.outlined(either)
+
+
+def _exact_if_round(x: Value, y: Value, quick: Value) -> Value:
+    """`exp(y log x)` misses 2 ** 3 and 8 ** (1 / 3), so C's `pow` takes such round numbers."""
+    has_all_digits = (x.convert("bitcast", LONG) & 0xFFFF).differs(0) & x.differs(
+        x.intrinsic("rint")
+    )
+    sixtieths = 60.0 * y
+    usual = has_all_digits | sixtieths.differs(sixtieths.intrinsic("rint")) | y.equals(0.0)
+    return _mostly(usual, quick, lambda: _lane_by_lane("pow", [], x, y))
+
+
+@vector_math.outlined
+def _power(x: Value, y: Value) -> Value:
+    return _exact_if_round(x, y, vector_math.power(x, y))
+
+
+@vector_math.outlined
+def _constant_power(x: Value, y: Value, log_x: Value) -> Value:
+    return _exact_if_round(x, y, y.equals(1.0).choose(x, vector_math.exp(y * log_x)))
 
 
 def _safe_divisor(y: Value) -> Value:
@@ -126,7 +150,7 @@ def _intrinsic(name: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(name)
 
 
-_VECTOR = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "power", "small_sine")
+_VECTOR = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "log1mexp", "small_sine")
 INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -153,6 +177,8 @@ INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "where": Value.choose,
     "guard": lambda valid, x: valid.choose(x, -math.inf),
     "stop_gradient": lambda x: x,
+    "power": _power,
+    "constant_power": _constant_power,
     "scramble": _scramble,
     "unit_interval": _unit_interval,
     "gammaln": _fast_if_positive("gammaln", vector_math.positive_gammaln),

@@ -18,6 +18,8 @@ SLOW_FUNCTIONS = {
     "log",
     "log1p",
     "expm1",
+    "log1mexp",
+    "constant_power",
     "softplus",
     "sigmoid",
     "power",

@@ -128,10 +128,13 @@ def power(x: Value, y: Value) -> Value:
     base = abs(x)
     size = (y.equals(0.0) | base.equals(1.0) & y.equals(y)).choose(1.0, exp(y * log(base)))
     whole = _is_whole(y)
-    size = (whole & _is_whole(x) & (y > 0.0)).choose(size.intrinsic("rint"), size)
     signed = (whole & ~_is_whole(0.5 * y)).choose(size.intrinsic("copysign", x), size)
     undefined = (x < 0.0) & (x > -math.inf) & ~whole
-    return undefined.choose(math.nan, x.equals(1.0).choose(1.0, signed))
+    return undefined.choose(math.nan, (x.equals(1.0) | y.equals(1.0)).choose(x, signed))
+
+
+def log1mexp(x: Value) -> Value:
+    return (x > -math.log(2)).choose(log(-expm1(x)), log1p(-exp(x)))
 
 
 @outlined

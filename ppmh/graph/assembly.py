@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppmh.graph import elementwise as ew
 from ppmh.graph import reductions
+from ppmh.graph.composite import snapped
 from ppmh.graph.indexing import concatenate, take
 from ppmh.graph.lengths import can_change
 from ppmh.graph.node import Node, as_node, numpy_name
@@ -82,7 +83,7 @@ def average(x: Any, axis: Any = None, weights: Any = None) -> Node:
     """Return a mean, with weights of the same shape or along the one axis."""
     if weights is None:
         return reductions.mean(x, axis)
-    x, weights = as_node(x), as_node(weights)
+    x, weights = as_node(x), ew.cast(weights, float)
     if weights.ndim < x.ndim:
         weights = expand_dims(weights, tuple(i for i in range(x.ndim) if i != axis % x.ndim))
     return reductions.sum(x * weights, axis) / reductions.sum(weights, axis)
@@ -100,10 +101,18 @@ def _late_cast(x: Any, dtype: Any) -> Node:
     return ew.cast(x, dtype)
 
 
+@numpy_name("round", "around")
+def round(x: Any, decimals: int = 0) -> Node:
+    """Round to some decimals; a half goes to the even neighbour."""
+    x, scale = as_node(x), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return ew.rint(x / scale) * scale
+    return ew.rint(x * scale) / scale if x.dtype == float else x
+
+
 numpy_name("atleast_1d")(lambda x: _at_least(1, x))
 numpy_name("atleast_2d")(lambda x: _at_least(2, x))
-numpy_name("round", "around")(lambda x, decimals=0: ew.rint(x * 10.0**decimals) / 10.0**decimals)
 numpy_name("deg2rad", "radians")(lambda x: x * (math.pi / 180))
 numpy_name("rad2deg", "degrees")(lambda x: x * (180 / math.pi))
-numpy_name("cbrt")(lambda x: ew.sign(x) * ew.absolute(x) ** (1 / 3))
+numpy_name("cbrt")(lambda x: snapped(ew.sign(x) * ew.absolute(x) ** (1 / 3)))
 numpy_name("copy")(lambda x: x)

@@ -50,10 +50,17 @@ def logical_not(x: Any) -> Node:
 
 
 @numpy_name("clip")
-def clip(x: Any, lower: Any, upper: Any) -> Node:
-    """Limit `x` to a range; None leaves an end open."""
+def _numpy_clip(x: Any, lower: Any, upper: Any) -> Node:
     x = as_node(x) if lower is None else ew.maximum(x, lower)
     return x if upper is None else ew.minimum(x, upper)
+
+
+@numpy_name("clip_method")
+def clip(x: Any, lower: Any, upper: Any) -> Node:
+    """Return `lower` where x is below it, and otherwise at most `upper`. None is no limit."""
+    if lower is None or upper is None or ew.less_equal(lower, upper).all() is as_node(True):
+        return _numpy_clip(x, lower, upper)
+    return ew.where(ew.less(x, lower), lower, ew.minimum(x, upper))
 
 
 @numpy_name("xlogy")
@@ -89,11 +96,6 @@ def betaln(a: Any, b: Any) -> Node:
     return ew.gammaln(smaller) - log_rising(larger, smaller)
 
 
-def log1mexp(x: Any) -> Node:
-    """Return `log(1 - exp(x))` for x ≤ 0, accurately at both ends."""
-    return ew.where(ew.greater(x, -math.log(2)), ew.log(-ew.expm1(x)), ew.log1p(-ew.exp(x)))
-
-
 @numpy_name("logaddexp")
 def logaddexp(x: Any, y: Any) -> Node:
     """Return `log(exp(x) + exp(y))` without overflow."""
@@ -103,7 +105,7 @@ def logaddexp(x: Any, y: Any) -> Node:
 
 def logdiffexp(x: Any, y: Any) -> Node:
     """Return `log(exp(x) - exp(y))` without overflow."""
-    return x + log1mexp(ew.where(ew.equal(y, -np.inf), -np.inf, ew.subtract(y, x)))
+    return x + ew.log1mexp(ew.where(ew.equal(y, -np.inf), -np.inf, ew.subtract(y, x)))
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
@@ -159,9 +161,30 @@ def column_stack(columns: Any) -> Node:
     return concatenate([stack([x], 1) if x.ndim == 1 else x for x in nodes], 1)
 
 
+def snapped(x: Node) -> Node:
+    """Return x, made whole where it misses a whole number only by its own rounding."""
+    miss = ew.rint(x) - x
+    return x + ew.stop_gradient(ew.where(abs(miss) <= 2.0**-51 * abs(x), miss, 0.0))
+
+
+@numpy_name("log2")
+def log2(x: Any) -> Node:
+    """Return the logarithm to base 2, which is exact for powers of 2."""
+    return snapped(ew.log(x) / math.log(2))
+
+
+@numpy_name("log10")
+def log10(x: Any) -> Node:
+    """Return the logarithm to base 10, which is exact for powers of 10."""
+    return snapped(ew.log(x) / math.log(10))
+
+
+@numpy_name("arctanh")
+def arctanh(x: Any) -> Node:
+    """Return the inverse hyperbolic tangent."""
+    return 0.5 * (ew.log1p(x) - ew.log1p(-as_node(x)))
+
+
 numpy_name("reciprocal")(lambda x: 1 / x)
-numpy_name("log2")(lambda x: ew.log(x) / math.log(2))
-numpy_name("log10")(lambda x: ew.log(x) / math.log(10))
 numpy_name("exp2")(lambda x: 2.0**x)
-numpy_name("hypot")(lambda x, y: ew.sqrt(ew.square(x) + ew.square(y)))
-numpy_name("arctanh")(lambda x: 0.5 * (ew.log1p(x) - ew.log1p(-x)))
+numpy_name("hypot")(lambda x, y: ew.sqrt(ew.square(1.0 * x) + ew.square(1.0 * y)))

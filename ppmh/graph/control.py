@@ -82,7 +82,7 @@ def loop(
     """Apply `step(index, values) -> values` `count` times, and return the last values.
 
     `count` must be the same in every chain. A count of 0 or 1 makes this a conditional.
-    Loops have no gradient.
+    Loops have no derivative.
     """
     count, values = cast(count, INT), [as_node(start) for start in starts]
     index = placeholder("index", (), INT)
@@ -148,7 +148,9 @@ class _Call(Op):
         return node.attr(*(np.array([argument]) for argument in arguments))[0]
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
-        return node.attr.pullback(node, cotangent, position - 1)
+        if (part := node.attr.pullback(node, cotangent, position - 1)) is None:
+            raise NotImplementedError(f"The {node.attr} has no derivative. Give it `grad=`.")
+        return part
 
     def simplify(self, node: Node) -> Node | None:
         return node.attr.simplify(node)

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ppmh.graph import elementwise as ew
 from ppmh.graph import reductions
@@ -65,8 +66,9 @@ def full_like(x: Any, fill_value: Any) -> Node:
 @follows_lengths
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Node:
     """Return evenly spaced numbers along a new first axis."""
-    width = ew.subtract(stop, start)
-    return start + np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * width.ndim) * width
+    step = (ew.cast(stop, FLOAT) - start) / max(num - endpoint, 1)
+    places = np.arange(num).reshape(-1, *[1] * step.ndim)
+    return ew.where(places == max(num - endpoint, 1), stop, start + places * step)
 
 
 @numpy_name("broadcast_arrays")
@@ -155,16 +157,25 @@ def sort(x: Any, axis: int | None = -1) -> Node:
 
 
 @numpy_name("norm")
-def norm(x: Any, ord: float | None = None, axis: Any = None, keepdims: bool = False) -> Node:
-    """Return a vector's norm; by default the root of the sum of squares."""
-    if ord is None:
-        return ew.sqrt(reductions.sum(ew.square(x), axis, keepdims))
-    one_axis = isinstance(axis, int) or as_node(x).ndim == 1
-    if not one_axis or ord <= 0:
-        raise ValueError(f"norm with ord={ord} needs a positive order and one axis.")
-    if ord == np.inf:
-        return reductions.max(ew.absolute(x), axis, keepdims)
-    return reductions.sum(ew.absolute(x) ** ord, axis, keepdims) ** (1 / ord)
+def _numpy_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    size = abs(ew.cast(x, FLOAT))
+    axes = tuple(range(size.ndim)) if axis is None else normalize_axis_tuple(axis, size.ndim)
+    if ord is None or (ord == "fro" and len(axes) == 2):
+        return ew.sqrt(reductions.sum(ew.square(x * 1.0), axes, keepdims))
+    extreme = reductions.max if ord in (1, np.inf) else reductions.min
+    if len(axes) == 2 and ord in (1, -1, np.inf, -np.inf):
+        return extreme(size.sum(axes[abs(ord) == np.inf], keepdims=True), axes, keepdims)
+    if len(axes) != 1:
+        raise ValueError(f"norm with ord={ord} needs one axis, not {len(axes)}. Give `axis`.")
+    if abs(ord) == np.inf:
+        return extreme(size, axes, keepdims)
+    return (size**ord).sum(axes, keepdims) ** (1 / ord) if ord else (size > 0).sum(axes, keepdims)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    """Return the norm of a vector or of each matrix; by default the root of the sum of squares."""
+    x = as_node(x)
+    return _numpy_norm(x, ord, (-2, -1) if axis is None and x.ndim > 2 else axis, keepdims)
 
 
 @numpy_name("trace")
@@ -224,6 +235,8 @@ def expand_packed_triangular(
         )
     if diagonal_only:
         return packed[..., np.flatnonzero(rows == columns)]
-    places = np.full((n, n), -1)
+    places = np.zeros((n, n), int)
     places[rows, columns] = np.arange(len(rows))
-    return ew.where(places >= 0, packed[..., places], 0.0)
+    return ew.where(
+        np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T, packed[..., places], 0.0
+    )

@@ -10,10 +10,19 @@ from ppmh.graph.data import BOOL, FLOAT, INT, Shape, standard_dtype
 from ppmh.graph.node import FUNCTIONS, OPS, Node, Op, as_node, trusted_constant
 from ppmh.graph.views import BROADCAST, broadcast_to, common_shape
 
-Derivative = Callable[..., Node] | None  # (cotangent, result, *inputs) -> the input's cotangent
+# (cotangent, result, *inputs) -> the input's cotangent. None stands for an unknown derivative.
+Derivative = Callable[..., Node | None] | None
 Identity = Callable[..., Node | None]  # (*inputs) -> a cheaper node of the same value
 
 IDENTITIES: dict[str, Identity] = {}
+_ON_BOOLEANS = {  # as in NumPy and PyMC, True + True is True
+    **dict.fromkeys(["add", "maximum"], "bitwise_or"),
+    **dict.fromkeys(["multiply", "minimum"], "bitwise_and"),
+}
+
+
+def flat(*_: Node) -> None:
+    """The derivative of a function that is constant between its steps: zero."""
 
 
 def _widest(nodes: tuple[Node, ...], least: np.dtype) -> np.dtype:
@@ -57,6 +66,8 @@ class Elementwise(Op):
         inputs = tuple(map(as_node, operands))
         if len(inputs) != len(self.derivatives):
             raise TypeError(f"{self.name} takes {len(self.derivatives)} arguments.")
+        if self.name in _ON_BOOLEANS and all(x.dtype == BOOL for x in inputs):
+            return OPS[_ON_BOOLEANS[self.name]](*inputs)
         return self.make(tuple(map(cast, inputs, _input_dtypes(self.rule, inputs))), attr)
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
@@ -67,8 +78,9 @@ class Elementwise(Op):
         return self.function(*values)
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
-        derivative = self.derivatives[position]
-        return derivative(cotangent, node, *node.inputs) if derivative else None
+        if (derivative := self.derivatives[position]) is None:
+            return super().pullback(node, cotangent, position)
+        return derivative(cotangent, node, *node.inputs)
 
     def simplify(self, node: Node) -> Node | None:
         cores = tuple(map(compact, node.inputs))
@@ -92,7 +104,7 @@ class _Cast(Elementwise):
         return np.asarray(values[0]).astype(node.dtype)
 
 
-CAST = _Cast("cast", None, "", None)
+CAST = _Cast("cast", None, "", flat)
 
 
 def cast(x: Any, dtype: Any) -> Node:
@@ -131,6 +143,10 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x >= 0, 1.0, small) / (1.0 + small)
 
 
+def _log1mexp(x: Any) -> Any:
+    return np.where(x > -math.log(2), np.log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
 def _power_by_base(g: Node, out: Node, x: Node, y: Node) -> Node:
     at_zero = where(y == 1, 1.0, where((y == 0) | (y > 1), 0.0, np.inf))
     return g * where(x == 0, at_zero, y * out * (1 / x))
@@ -149,17 +165,21 @@ multiply = _numpy("multiply", "number", lambda g, _, x, y: g * y, lambda g, _, x
 divide = _numpy(
     "divide", "real", lambda g, _, x, y: g * (1 / y), lambda g, out, x, y: -(g * out) * (1 / y)
 )
-floor_divide = _numpy("floor_divide", "number", None, None)
+floor_divide = _numpy("floor_divide", "number", flat, flat)
 remainder = _numpy("remainder", "number", _same, lambda g, _, x, y: -g * (x // y))
 power = _numpy("power", "real", _power_by_base, _power_by_exponent)
+# x ** y for a constant x above zero, whose logarithm comes ready as a third input.
+constant_power = Elementwise(
+    "constant_power", lambda x, y, _: x**y, "real", None, lambda g, out, *x: g * out * x[2], None
+)
 negative = _numpy("negative", "number", lambda g, *_: -g)
 absolute = _numpy("absolute", "number", lambda g, _, x: g * sign(x))
-sign: Elementwise = _numpy("sign", "number", None)
+sign: Elementwise = _numpy("sign", "number", flat)
 square = _numpy("square", "number", lambda g, _, x: (2 * g) * x)
 sqrt = _numpy("sqrt", "real", lambda g, out, x: (0.5 * g) / out)
-floor = _numpy("floor", "real", None)
-ceil = _numpy("ceil", "real", None)
-rint = _numpy("rint", "real", None)
+floor = _numpy("floor", "real", flat)
+ceil = _numpy("ceil", "real", flat)
+rint = _numpy("rint", "real", flat)
 maximum = _numpy(
     "maximum",
     "number",
@@ -182,6 +202,9 @@ sigmoid: Elementwise = Elementwise(
 )
 softplus = Elementwise(
     "softplus", lambda x: np.logaddexp(0.0, x), "real", lambda g, _, x: g * sigmoid(x)
+)
+log1mexp = Elementwise(
+    "log1mexp", _log1mexp, "real", lambda g, _, x: where(g == 0, 0.0, -g / expm1(-x))
 )
 sin = _numpy("sin", "real", lambda g, _, x: g * cos(x))
 cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x))
@@ -264,28 +287,28 @@ betaincinv = Special(
     "betaincinv", _by_shape(0), _by_shape(1), lambda g, x, a, b, _: g / _beta_density(a, b, x)
 )
 
-less = _numpy("less", "compare", None, None)
-less_equal = _numpy("less_equal", "compare", None, None)
-greater = _numpy("greater", "compare", None, None)
-greater_equal = _numpy("greater_equal", "compare", None, None)
-equal = _numpy("equal", "compare", None, None)
-not_equal = _numpy("not_equal", "compare", None, None)
-bitwise_and = _numpy("bitwise_and", "bits", None, None)
-bitwise_or = _numpy("bitwise_or", "bits", None, None)
-bitwise_xor = _numpy("bitwise_xor", "bits", None, None)
-invert = _numpy("invert", "bits", None)
+less = _numpy("less", "compare", flat, flat)
+less_equal = _numpy("less_equal", "compare", flat, flat)
+greater = _numpy("greater", "compare", flat, flat)
+greater_equal = _numpy("greater_equal", "compare", flat, flat)
+equal = _numpy("equal", "compare", flat, flat)
+not_equal = _numpy("not_equal", "compare", flat, flat)
+bitwise_and = _numpy("bitwise_and", "bits", flat, flat)
+bitwise_or = _numpy("bitwise_or", "bits", flat, flat)
+bitwise_xor = _numpy("bitwise_xor", "bits", flat, flat)
+invert = _numpy("invert", "bits", flat)
 
 where: Elementwise = _numpy(
     "where",
     "choice",
-    None,
+    flat,
     lambda g, _, condition, x, y: where(condition, g, 0.0),
     lambda g, _, condition, x, y: where(condition, 0.0, g),
 )
 # guard(condition, x) is x where the condition holds and -inf elsewhere. Unlike `where`, it does
 # not mask the derivative, which has no meaning at -inf.
-guard = Elementwise("guard", lambda valid, x: np.where(valid, x, -np.inf), "guard", None, _same)
-stop_gradient = Elementwise("stop_gradient", lambda x: x, "real", None)
+guard = Elementwise("guard", lambda valid, x: np.where(valid, x, -np.inf), "guard", flat, _same)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, "real", flat)
 
 
 class _Named(Op):

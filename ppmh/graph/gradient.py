@@ -22,7 +22,7 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     """Return the derivative of the sum of `output` by each input, which may be any node.
 
     A branch that `where` does not take adds nothing, even if its own derivative is NaN.
-    Operations without a derivative count as constant.
+    An operation without a derivative raises NotImplementedError; `stop_gradient` hides it.
     """
     order = toposort([output], set(inputs))
     active = descendants(order, inputs)

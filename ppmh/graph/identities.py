@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ppmh.graph import elementwise as ew
+from ppmh.graph.chances import log_complement, stable_log, summed_axes
 from ppmh.graph.data import BOOL
 from ppmh.graph.node import Node, as_node
 
@@ -58,6 +59,15 @@ def _multiply(x: Node, y: Node) -> Node | None:
 def _divide(x: Node, y: Node) -> Node | None:
     if _is(y, 1):
         return x
+    if y.op is ew.add:  # the logistic function, which as written would overflow
+        for one, odds in (y.inputs, y.inputs[::-1]):
+            if _is(one, 1) and odds.op is ew.exp and (x is odds or _is(x, 1)):
+                return ew.sigmoid(odds.inputs[0] if x is odds else -odds.inputs[0])
+    if x.op is ew.exp and x.size > 1 and (axes := summed_axes(x, y)):  # softmax, likewise
+        (logits,) = x.inputs
+        if logits.op is not ew.subtract or logits.inputs[1].op is not ew.stop_gradient:
+            shifted = ew.exp(logits - ew.stop_gradient(logits.max(axes, keepdims=True)))
+            return shifted / shifted.sum(axes, keepdims=True)
     return y.inputs[1] if _is(x, 1) and y.op is ew.divide and _is(y.inputs[0], 1) else None
 
 
@@ -68,9 +78,8 @@ def _negative(x: Node) -> Node | None:
 
 @_identity(ew.power)
 def _power(x: Node, y: Node) -> Node | None:
-    whole = y.op is ew.CAST  # 2 ** k must stay exact
-    if x.is_constant and not whole and np.all((x.attr > 0) & (x.attr < np.inf) & (x.attr != 1)):
-        return ew.exp(y * ew.log(x))
+    if x.is_constant and np.all((x.attr > 0) & (x.attr < np.inf) & (x.attr != 1)):
+        return ew.constant_power(x, y, ew.log(x))
     if not _is_scalar_constant(y):
         return None
     exponent = y.attr.item()
@@ -87,20 +96,21 @@ def _power(x: Node, y: Node) -> Node | None:
 
 @_identity(ew.log)
 def _log(x: Node) -> Node | None:
-    if x.op is ew.sigmoid:
-        return -ew.softplus(-x.inputs[0])
+    if x.op is ew.exp:
+        return x.inputs[0]
     if x.op is ew.sqrt:
         return 0.5 * ew.log(x.inputs[0])
-    if x.op is ew.divide and _is(x.inputs[0], 1):
-        return -ew.log(x.inputs[1])
-    return x.inputs[0] if x.op is ew.exp else None
+    if (stable := stable_log(x)) is not None:
+        return stable
+    return -ew.log(x.inputs[1]) if x.op is ew.divide and _is(x.inputs[0], 1) else None
 
 
 @_identity(ew.log1p)
 def _log1p(x: Node) -> Node | None:
-    if x.op is ew.negative and x.inputs[0].op is ew.sigmoid:
-        return -ew.softplus(x.inputs[0].inputs[0])
-    return ew.softplus(x.inputs[0]) if x.op is ew.exp else None
+    return ew.softplus(x.inputs[0]) if x.op is ew.exp else stable_log(x, 1.0)
+
+
+_identity(ew.log1mexp)(log_complement)
 
 
 @_identity(ew.where)

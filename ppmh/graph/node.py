@@ -42,7 +42,7 @@ class Op:
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
         """Return the cotangent of one input; None where the derivative is zero."""
-        return None
+        raise NotImplementedError(f"`{self.name}` has no derivative.")
 
     def simplify(self, node: Node) -> Node | None:
         """Return a cheaper node of the same value, shape and dtype, if there is one."""
@@ -192,7 +192,7 @@ class Node:
     sum, prod, mean = _forward("sum"), _forward("prod"), _forward("mean")
     max, min, cumsum = _forward("max"), _forward("min"), _forward("cumsum")
     var, std, dot = _forward("var"), _forward("std"), _forward("dot")
-    all, any, clip = _forward("all"), _forward("any"), _forward("clip")
+    all, any, clip = _forward("all"), _forward("any"), _forward("clip_method")
     ravel = flatten = _forward("ravel")
     astype, squeeze = _forward("astype"), _forward("squeeze")
     argmax, argmin, cumprod = _forward("argmax"), _forward("argmin"), _forward("cumprod")

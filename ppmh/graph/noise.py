@@ -37,10 +37,10 @@ class _UnitInterval(ew.Elementwise):
         return inputs[0].shape, FLOAT
 
 
-scramble = ew.Elementwise("scramble", _scramble, "bits", None)
-unit_interval = _UnitInterval("unit_interval", _unit_interval, "bits", None)  # never 0 or 1
+scramble = ew.Elementwise("scramble", _scramble, "bits", ew.flat)
+unit_interval = _UnitInterval("unit_interval", _unit_interval, "bits", ew.flat)  # never 0 or 1
 # The sine on [-π/2, π/2] needs no range reduction, so it compiles to one polynomial.
-small_sine = ew.Elementwise("small_sine", np.sin, "real", None)
+small_sine = ew.Elementwise("small_sine", np.sin, "real", lambda g, _, x: g * ew.cos(x))
 
 _local = threading.local()
 

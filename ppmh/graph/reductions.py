@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ppmh.graph.data import BOOL, INT, Shape
+from ppmh.graph.data import BOOL, FLOAT, INT, Shape
 from ppmh.graph.elementwise import Elementwise, add, cast, compact, maximum, multiply, where
 from ppmh.graph.node import Node, Op, as_node, numpy_name
 from ppmh.graph.views import broadcast_to, expand_dims, moveaxis, ravel, reshape
@@ -92,6 +92,9 @@ class _Count(Op):
     def compute(self, node: Node, *values: Any) -> Any:
         return math.prod(np.shape(values[0])[axis] for axis in node.attr)
 
+    def pullback(self, node: Node, cotangent: Node, position: int) -> None:
+        return None
+
     def simplify(self, node: Node) -> Node:
         return as_node(math.prod(node.inputs[0].shape[axis] for axis in node.attr))
 
@@ -150,7 +153,7 @@ def count(x: Any, axis: Any = None) -> Node:
 @numpy_name("mean")
 def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Average along some axes, by default all."""
-    return sum(x, axis, keepdims) / count(x, axis)
+    return sum(cast(x, FLOAT), axis, keepdims) / count(x, axis)
 
 
 @numpy_name("var")

@@ -74,3 +74,33 @@ def test_packed_triangles():
     assert_allclose(m.expand_packed_triangular(2, [1, 2, 3]).eval(), [[1, 0], [2, 3]])
     assert_allclose(m.expand_packed_triangular(2, [1, 2, 3], lower=False).eval(), [[1, 2], [0, 3]])
     assert_allclose(m.expand_packed_triangular(2, [1, 2, 3], diagonal_only=True).eval(), [1, 3])
+
+
+def test_where_pymc_and_numpy_differ_each_name_keeps_its_own_meaning():
+    x, values = placeholder("x", (3,)), np.array([-2.0, 0.0, 2.0])
+    assert_allclose(m.clip(x, 1, -1).eval({x: values}), [1, 1, -1])
+    assert_allclose(x.clip(1, -1).eval({x: values}), [1, 1, -1])
+    assert_allclose(np.clip(x, 1, -1).eval({x: values}), np.clip(values, 1, -1))
+    assert_allclose(m.norm(STACK).eval(), np.linalg.norm(STACK, axis=(1, 2)), strict=True)
+    assert_allclose(np.linalg.norm(m.constant(STACK)).eval(), np.linalg.norm(STACK), strict=True)
+    assert_allclose(m.and_([6, 1], [3, 2]).eval(), [2, 0])
+    assert_allclose(m.or_([6, 1], [3, 2]).eval(), [7, 3])
+
+
+@pytest.mark.parametrize("order", [1, -1, np.inf, -np.inf, "fro", 0, 3])
+def test_norms(order):
+    axis = -1 if order in (0, 3) else (1, 2)
+    assert_allclose(m.norm(STACK, order, axis).eval(), np.linalg.norm(STACK, order, axis))
+
+
+def test_arithmetic_of_conditions_is_numpys():
+    x, values = placeholder("x", (4,)), np.arange(4.0)
+    for function in [
+        lambda x: (x > 0) + (x > 1),
+        lambda x: 1 * (x > 0) + (x > 1),
+        lambda x: sum([x > 0, x > 1]),
+        lambda x: ~((x > 0) * (x < 3)),
+        lambda x: ~np.maximum(x < 1, x > 2),
+        lambda x: (x > 0).sum(),
+    ]:
+        np.testing.assert_array_equal(function(x).eval({x: values}), function(values), strict=True)

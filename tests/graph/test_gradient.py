@@ -7,7 +7,7 @@ from random_graphs import ELEMENTWISE, graphs
 from scipy import special
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Callback, call, evaluate, gradient, placeholder
+from ppmh.graph import FLOAT, Callback, call, evaluate, gradient, loop, placeholder
 from ppmh.graph import elementwise as ew
 
 rng = np.random.default_rng(0)
@@ -27,7 +27,7 @@ def assert_gradient(output, point):
         np.testing.assert_allclose(np.sum(slope * step), (ahead - behind) / 2, 1e-6, rounding)
 
 
-APART = {ew.stop_gradient, ew.ndtri_exp}  # the second needs x < 0, and is below
+APART = {ew.stop_gradient, ew.ndtri_exp, ew.log1mexp}  # the last two need x < 0, and are below
 DIFFERENTIABLE = [op for op in ELEMENTWISE if op.rule != "bits" and op not in APART]
 
 
@@ -41,6 +41,7 @@ def test_elementwise(op):
     "function",
     [
         lambda x: abs(x - 0.5),
+        lambda x: 0.3**x,
         lambda x: ew.ndtri_exp(-3 * x),
         lambda x: m.where(x > 0.5, x**2, x[0]),
         lambda x: m.guard(x > 0, x**3),
@@ -119,3 +120,20 @@ def test_the_slope_of_digamma():
     x = placeholder("x", points.shape)
     (slope,) = gradient(m.digamma(x), [x])
     np.testing.assert_allclose(slope.eval({x: points}), special.polygamma(1, points), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: loop(2, [x], lambda _, values: [values[0] ** 2])[0],
+        lambda x: loop(2, [np.eye(2)], lambda _, values: [values[0] * x])[0],
+        lambda x: call(Callback(), x),
+        lambda x: gradient(m.cholesky(x), [x])[0],
+    ],
+)
+def test_an_unknown_derivative_is_not_zero(function):
+    x = placeholder("x", (2, 2))
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        gradient(function(x), [x])
+    (slope,) = gradient(m.stop_gradient(function(x)).sum() + m.floor(x) + x, [x])
+    np.testing.assert_array_equal(slope.eval({x: np.eye(2)}), 1)

@@ -203,6 +203,9 @@ class Doubled(Callback):
     def __call__(self, rows):
         return 2 * rows
 
+    def pullback(self, node, cotangent, position):
+        return 2 * cotangent
+
 
 @pytest.mark.parametrize("source", [b, latent])
 def test_black_boxes_stay_the_same_nodes(source):

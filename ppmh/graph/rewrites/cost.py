@@ -8,9 +8,10 @@ from ppmh.graph.traverse import toposort
 from ppmh.graph.views import View
 
 _PRICES: dict[Op, int] = {
-    **dict.fromkeys([ew.exp, ew.expm1, ew.log, ew.log1p, ew.sigmoid], 18),
+    **dict.fromkeys([ew.exp, ew.expm1, ew.log, ew.log1p, ew.sigmoid, ew.constant_power], 18),
     **dict.fromkeys([ew.softplus, ew.power, ew.tanh, ew.sinh, ew.cosh], 36),
     **dict.fromkeys([ew.sin, ew.cos, ew.tan, ew.arcsin, ew.arccos, ew.arctan, ew.arctan2], 60),
+    **dict.fromkeys([ew.log1mexp], 72),
     **dict.fromkeys([ew.divide, ew.sqrt, ew.remainder, ew.floor_divide], 4),
     GATHER: 2,
 }

@@ -1,0 +1,300 @@
+"""Logarithms of probabilities that would round to 0 or 1 if they were computed first.
+
+An expression is multiplied out into a polynomial in factors whose logarithms are known exactly,
+such as `sigmoid(z)` and `exp(z)`. A negative term means cancellation, so the 1 that it cancels is
+written as `F + (1 - F)` for a distribution function F, or as `d / d` for a denominator d:
+
+    1 - F G  =  (1 - F) + F (1 - G)           F - G  =  F (1 - G) - (1 - F) G
+
+The terms are then added as logarithms. `log` and `log1p` do this to every argument, so it serves
+all families and users' own formulas alike.
+"""
+
+import contextlib
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ppmh.graph import elementwise as ew
+from ppmh.graph.composite import log_softmax, logaddexp, logdiffexp, logsumexp
+from ppmh.graph.data import FLOAT, Array
+from ppmh.graph.indexing import CONCATENATE, GATHER
+from ppmh.graph.node import Node, as_node
+from ppmh.graph.reductions import SUM
+from ppmh.graph.views import RESHAPE, View, broadcast_to
+
+Polynomial = dict[tuple[int, ...], Array]  # from factors' sorted numbers to constant coefficients
+
+_DEEPEST, _MOST_TERMS = 24, 16  # these bound the work for one logarithm
+_ROOT_TWO = math.sqrt(2)
+# Each is `low + width * cdf(stretch * z)`, as (low, width, cdf, stretch).
+_S_SHAPED = {
+    ew.sigmoid: (0, 1, ew.sigmoid, 1),
+    ew.tanh: (-1, 2, ew.sigmoid, 2),
+    ew.ndtr: (0, 1, ew.ndtr, 1),
+    ew.erf: (-1, 2, ew.ndtr, _ROOT_TWO),
+    ew.erfc: (0, 2, ew.ndtr, -_ROOT_TWO),
+}
+
+
+class _Unrecognised(Exception):
+    """The expression is no short polynomial in factors with known logarithms."""
+
+
+def stable_log(x: Node, offset: float = 0.0, slope: float = 1.0, depth: int = 0) -> Node | None:
+    """Return `log(offset + slope * x)`, if the form of x gives it more accurately than x does."""
+    if x.dtype != FLOAT or not x.inputs or depth > _DEEPEST:
+        return None
+    if (affine := _as_affine(x)) is not None:
+        shift, factor, inner = affine
+        if _moved_inputs(inner) or _as_affine(inner):
+            found = stable_log(inner, offset + slope * shift, slope * factor, depth + 1)
+            return None if found is None else broadcast_to(found, x.shape)
+    if sources := _moved_inputs(x):
+        logs = [stable_log(source, offset, slope, depth + 1) for source in sources]
+        if all(log is None for log in logs):
+            return None
+        plain = (offset + slope * source for source in sources)
+        pairs = zip(plain, logs, strict=True)
+        return _moved(x, [_masked_log(p) if log is None else log for p, log in pairs])
+    with contextlib.suppress(_Unrecognised), np.errstate(all="ignore"):
+        algebra = _Algebra()
+        terms = _plus(_constant(offset), _times(_constant(slope), algebra.expand(x, depth)))
+        # What only adds positive terms is accurate as it is.
+        if len(terms) == 1 or slope < 0 or algebra.has_subtracted or _subtracts(terms):
+            return broadcast_to(algebra.log(algebra.cancelled(terms, unless_large=True)), x.shape)
+    return None
+
+
+def log_complement(y: Node, depth: int = 0) -> Node | None:
+    """Return `log(1 - exp(y))`, if the form of y shows it to be the logarithm of a probability."""
+    if y.is_constant:
+        return ew.log1mexp(y) if (y.attr <= 0).all() else None
+    if not y.inputs or depth > _DEEPEST:
+        return None
+    first = y.inputs[0]
+    if y.op is ew.log_ndtr:
+        return ew.log_ndtr(-first)
+    if y.op is ew.negative and first.op is ew.softplus:
+        return -ew.softplus(-first.inputs[0])
+    if y.op is ew.negative and first.op is ew.exp:  # 1 - exp(-t) is t where t may underflow
+        return ew.where(first < 1e-17, first.inputs[0], ew.log1mexp(-ew.maximum(first, 1e-17)))
+    if y.op is ew.log1mexp:
+        return ew.where(first > 0, np.nan, first)
+    if y.op is ew.subtract and y.inputs[1].op is ew.add:
+        for axis in (*range(y.ndim), None):
+            if log_softmax(first, axis) is y:
+                return _log_of_other_classes(y, axis)
+    if y.op is ew.guard:
+        y = ew.where(first, y.inputs[1], -np.inf)
+    logs = [log_complement(source, depth + 1) for source in _moved_inputs(y)]
+    return _moved(y, logs) if logs and all(log is not None for log in logs) else None
+
+
+def summed_axes(part: Node, total: Node) -> tuple[int, ...] | None:
+    """Return the axes along which `part / total` adds up to 1, if `total` is the sum of `part`."""
+    inner = total.inputs[0] if total.op is RESHAPE else total
+    if inner.op is not SUM or inner.inputs[0] is not part:
+        return None
+    kept = tuple(1 if axis in inner.attr else n for axis, n in enumerate(part.shape))
+    return inner.attr if (1,) * (part.ndim - total.ndim) + total.shape == kept else None
+
+
+def _log_of_other_classes(log_p: Node, axis: Any) -> Node:
+    leads = log_p > -0.5  # at most one class does
+    others = logsumexp(ew.where(leads, -np.inf, log_p), axis, keepdims=True)
+    return ew.where(leads, others, ew.log1mexp(ew.minimum(log_p, -0.5)))
+
+
+def _masked_log(p: Node) -> Node:
+    """An element that nothing picks may be zero, and must not put NaN in the gradient."""
+    return ew.where(p == 0, -np.inf, ew.log(p))
+
+
+def _as_affine(x: Node) -> tuple[float, float, Node] | None:
+    """Return (shift, factor, inner), if x is `shift + factor * inner` by a sum or a sign."""
+    if x.op is ew.negative:
+        return 0.0, -1.0, x.inputs[0]
+    if x.op is ew.subtract and x.inputs[0].is_constant and x.inputs[0].size == 1:
+        return x.inputs[0].attr.item(), -1.0, x.inputs[1]
+    return None
+
+
+def _moved_inputs(x: Node) -> tuple[Node, ...]:
+    """Return the inputs whose elements make up x, if it only picks and arranges them."""
+    if isinstance(x.op, View) or x.op is GATHER:
+        return x.inputs[:1]
+    return x.inputs if x.op is CONCATENATE else x.inputs[1:] if x.op is ew.where else ()
+
+
+def _moved(x: Node, sources: list[Any]) -> Node:
+    """Pick and arrange other sources as x does its own."""
+    if x.op is not ew.where:
+        return x.op.rebuild(x, (*sources, *x.inputs[len(sources) :]))
+    first, second = sources
+    if first.op is second.op and first.op in (ew.negative, ew.softplus, ew.log_ndtr):
+        return first.op(_moved(x, [first.inputs[0], second.inputs[0]]))  # one call for both
+    return ew.where(x.inputs[0], first, second)
+
+
+def _constant(value: Any) -> Polynomial:
+    return {(): np.asarray(value, FLOAT)} if np.any(value) else {}
+
+
+def _subtracts(terms: Polynomial) -> bool:
+    return any((coefficient < 0).any() for coefficient in terms.values())
+
+
+def _plus(first: Polynomial, second: Polynomial) -> Polynomial:
+    terms = dict(first)
+    for factors, coefficient in second.items():
+        total, size = terms.get(factors, 0.0) + coefficient, abs(coefficient)
+        # 1 - 0.95 - 0.05 is meant to be 0.
+        rounding = np.minimum(1e-10 * size, np.finfo(FLOAT).eps * np.maximum(size, 1))
+        terms[factors] = np.where(abs(total) <= rounding, 0.0, total)
+        if not terms[factors].any():
+            del terms[factors]
+    if len(terms) > _MOST_TERMS:
+        raise _Unrecognised
+    return terms
+
+
+def _times(first: Polynomial, second: Polynomial) -> Polynomial:
+    products = ({tuple(sorted(a + b)): first[a] * second[b]} for a in first for b in second)
+    return functools.reduce(_plus, products, {})
+
+
+def _minus(first: Polynomial, second: Polynomial) -> Polynomial:
+    return _plus(first, {factors: -coefficient for factors, coefficient in second.items()})
+
+
+class _Algebra:
+    """Polynomials in nonnegative factors, each of which is known by its logarithm."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Node, int] = {}  # by the factor's logarithm
+        self._ones: dict[int, Polynomial] = {}  # ways to write 1 that hold this factor
+        self._expanded: dict[Node, Polynomial] = {}
+        self.has_subtracted = False
+
+    def expand(self, x: Node, depth: int) -> Polynomial:
+        """Multiply an expression out."""
+        if x.is_constant and np.isfinite(x.attr).all():
+            return _constant(ew.compact(x).attr)
+        if not x.inputs or x.dtype != FLOAT or depth > _DEEPEST:
+            raise _Unrecognised
+        if x not in self._expanded:
+            self._expanded[x] = self._open(x, depth + 1)
+        return self._expanded[x]
+
+    def cancelled(self, terms: Polynomial, unless_large: bool = False) -> Polynomial:
+        """Return an equal polynomial, without negative terms if that can be done."""
+        one = _constant(1)
+        for number in reversed(self._ones):
+            if not _subtracts(terms):
+                break
+            degree = max(factors.count(number) for factors in terms)
+            padded = (
+                functools.reduce(_times, [self._ones[number]] * (degree - f.count(number)), {f: c})
+                for f, c in terms.items()
+            )
+            terms = functools.reduce(_plus, padded, {})
+            one = functools.reduce(_times, [self._ones[number]] * degree, one)
+        is_large = not _subtracts(terms) and all(np.all(terms.get(f, 0) > 0) for f in one)
+        if unless_large and is_large:
+            raise _Unrecognised  # it never comes near zero
+        return terms
+
+    def log(self, terms: Polynomial) -> Node:
+        """Return the logarithm of a sum of positive terms, or of a difference of two alike."""
+        known = list(self._numbers)
+        logs = [sum((known[n] for n in f), ew.log(abs(c))) for f, c in terms.items()]
+        if not _subtracts(terms):
+            return functools.reduce(logaddexp, logs) if logs else as_node(-np.inf)
+        if len(terms) == 2 and not np.any(sum(terms.values())):
+            for coefficient, pair in zip(terms.values(), (logs, logs[::-1]), strict=True):
+                if (coefficient >= 0).all():
+                    return logdiffexp(*pair)
+        raise _Unrecognised
+
+    def _log_if_nonnegative(self, terms: Polynomial) -> Node | None:
+        terms = self.cancelled(terms)
+        return None if _subtracts(terms) else self.log(terms)
+
+    def _log_of(self, x: Node, depth: int) -> Node:
+        if (log := self._log_if_nonnegative(self.expand(x, depth))) is None:
+            raise _Unrecognised
+        return broadcast_to(log, x.shape)
+
+    def _factor(self, log: Node, log_rest: Node | None = None) -> Polynomial:
+        """Return `exp(log)`. For a probability, `log_rest` is the logarithm of its complement."""
+        number = self._numbers.setdefault(log, len(self._numbers))
+        factor = {(number,): np.ones(())}
+        if log_rest is not None:
+            if (other := self._numbers.get(log_rest)) in self._ones and other != number:
+                return _minus(_constant(1), self._factor(log_rest))
+            self._ones[number] = _plus(factor, self._factor(log_rest))
+        return factor
+
+    def _open(self, x: Node, depth: int) -> Polynomial:
+        op, first, last = x.op, x.inputs[0], x.inputs[-1]
+        self.has_subtracted |= op is ew.subtract
+        if op in (ew.add, ew.subtract, ew.multiply, ew.square):
+            combine = {ew.add: _plus, ew.subtract: _minus}.get(op, _times)
+            return combine(self.expand(first, depth), self.expand(last, depth))
+        if op is ew.negative:
+            return _minus({}, self.expand(first, depth))
+        if op is ew.divide:
+            return self._quotient(first, last, depth)
+        if op in (ew.exp, ew.expm1):
+            return _minus(self._factor(first, log_complement(first)), _constant(op is ew.expm1))
+        if op in _S_SHAPED:
+            low, width, cdf, stretch = _S_SHAPED[op]
+            z = stretch * first
+            log = ew.log_ndtr(z) if cdf is ew.ndtr else -ew.softplus(-z)
+            chance = self._factor(log, log_complement(log))
+            return _plus(_constant(low), _times(_constant(width), chance))
+        if op is ew.constant_power:
+            return self._factor(x.inputs[1] * last)
+        if op is ew.power:
+            log = self._log_of(first, depth)
+            at_zero = ew.where(last == 0, 0.0, -np.inf * ew.sign(last))
+            return self._factor(ew.where(log > -np.inf, last * log, at_zero))
+        return self._arranged(x, depth)
+
+    def _quotient(self, top: Node, bottom: Node, depth: int) -> Polynomial:
+        if (axes := summed_axes(top, bottom)) is not None:
+            log = log_softmax(self._log_of(top, depth), axes)
+            return self._factor(log, _log_of_other_classes(log, axes))
+        above = self.expand(top, depth)
+        total = bottom.inputs[0] if bottom.op is RESHAPE else bottom
+        if total.op is SUM:
+            log = logsumexp(self._log_of(total.inputs[0], depth), total.attr)
+            return _times(above, self._factor(-log.reshape(bottom.shape)))
+        below = self.expand(bottom, depth)
+        if bottom.is_constant and bottom.attr.all():
+            return _times(above, _constant(1 / below[()]))
+        inverse = self._factor(-self._log_of(bottom, depth))
+        if len(below) > 1:
+            self._ones[next(iter(inverse))[0]] = _times(below, inverse)
+        return _times(above, inverse)
+
+    def _arranged(self, x: Node, depth: int) -> Polynomial:
+        """Return what picks and arranges nonnegative values, or their complements, as a factor."""
+        sources = _moved_inputs(x)
+        values = [self.expand(source, depth) for source in sources]
+
+        def log(each: list[Polynomial]) -> Node | None:
+            logs = [*map(self._log_if_nonnegative, each)]
+            if not logs or any(log is None for log in logs):
+                return None
+            return _moved(x, [broadcast_to(a, b.shape) for a, b in zip(logs, sources, strict=True)])
+
+        own, rest = log(values), log([_minus(_constant(1), terms) for terms in values])
+        if own is not None:
+            return self._factor(own, rest)
+        if rest is None:
+            raise _Unrecognised
+        return _minus(_constant(1), self._factor(rest))
