@@ -1,6 +1,7 @@
 """Parts of a graph that PyTensor computes, with PyTensor's gradient."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,11 +18,14 @@ from ppmh import math as m
 from ppmh.graph import FLOAT, Array, Callback, Node, Shape, call
 from ppmh.graph.data import standard_dtype
 
+_flags_lock = threading.RLock()  # PyTensor's flags belong to the whole process
+
 
 @contextmanager
 def interpreted() -> Iterator[None]:
     """Make PyTensor evaluate with NumPy. For a few calls, its compilers only cost seconds."""
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), np.errstate(all="ignore"):
+    flags = pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
+    with _flags_lock, flags, np.errstate(all="ignore"):
         yield
 
 
@@ -41,7 +45,10 @@ class _Rows(Callback):
 
     @functools.cached_property
     def function(self) -> Callable[..., list[Array]]:
-        with pytensor.config.change_flags(cxx="" if self.mode else pytensor.config.cxx):
+        with (
+            _flags_lock,
+            pytensor.config.change_flags(cxx="" if self.mode else pytensor.config.cxx),
+        ):
             return function_of(self.inputs, [self.output], self.mode)
 
     def one(self, *values: Any) -> Array:

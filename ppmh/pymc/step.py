@@ -7,13 +7,15 @@ from pymc.model import modelcontext
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
+from ppmh.engine.cache import description
 from ppmh.kernel.build import build_kernel
 from ppmh.kernel.step import Assignment
+from ppmh.model.reuse import reused
 from ppmh.proposals.default import default_proposals
 from ppmh.proposals.given.from_distribution import as_proposal
 from ppmh.pymc.chain import Chain, PointAdapter, PyMCPoint
 from ppmh.pymc.options import free_variable, listed, native_proposal
-from ppmh.pymc.translation import Translation, translated
+from ppmh.pymc.translation import translated
 
 
 class MetropolisHastings(BlockedStep):
@@ -47,25 +49,24 @@ class MetropolisHastings(BlockedStep):
         if len(set(self._free)) < len(self._free):
             raise ValueError(f"A step lists the variables {self._free}. List each once.")
         self.vars = [self.model.rvs_to_values[rv] for rv in self._free]
-        self._compiled: tuple[Translation, PointAdapter] | None = None
         self.set_rng(rng)
         self._plan(quiet=False)  # so that faults show here, and not inside a worker
 
     def _plan(self, quiet: bool = True) -> PointAdapter:
-        """Return the compiled step, for the model's data as it is now."""
+        """Return the compiled step, for the model, its data and the proposal as they are now."""
         translation = translated(self.model, quiet)
-        if self._compiled is None or self._compiled[0] is not translation:
-            nodes = [translation.model[rv.name] for rv in self._free]
-            if self.proposal is None:
-                groups = default_proposals(translation.model, nodes)
-            else:
-                groups = [(nodes, as_proposal(native_proposal(translation, self.proposal, nodes)))]
-            moves = [Assignment(variables, proposal, False) for variables, proposal in groups]
-            self._compiled = (
-                translation,
-                PointAdapter(self.model, translation, build_kernel(translation.model, moves)),
-            )
-        return self._compiled[1]
+        nodes = [translation.model[rv.name] for rv in self._free]
+        if self.proposal is None:
+            groups = default_proposals(translation.model, nodes)
+        else:
+            groups = [(nodes, as_proposal(native_proposal(translation, self.proposal, nodes)))]
+        moves = [Assignment(variables, proposal, False) for variables, proposal in groups]
+        return reused(
+            translation.model,
+            (PointAdapter, *map(id, nodes)),
+            description(moves),
+            lambda: PointAdapter(self.model, translation, build_kernel(translation.model, moves)),
+        )
 
     def set_rng(self, rng: Any) -> None:
         """Begin a chain in PyMC 5. One step serves chain after chain, so nothing may carry over."""
@@ -90,4 +91,4 @@ class MetropolisHastings(BlockedStep):
 
     def __getstate__(self) -> dict[str, Any]:
         """Machine code cannot be sent to a worker, which compiles its own."""
-        return vars(self) | {"_compiled": None, "_chain": None}
+        return vars(self) | {"_chain": None}

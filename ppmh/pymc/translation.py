@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.basic import Cast
@@ -57,6 +59,9 @@ class Translation:
                 self._demote(name, "a translation that differs from PyMC's values")
         self._outline = _outline(source)
         roots = [*reference.graphs.values(), *source.data_vars, *source.dim_lengths.values()]
+        transforms = filter(None, source.rvs_to_transforms.values())
+        ops = (x.owner.op for x in ancestors(source.named_vars.values()) if x.owner)
+        self._has_user_code = any(map(_has_user_code, (*transforms, *ops)))
         self._data = {
             x: x.get_value()
             for x in ancestors(roots)
@@ -64,9 +69,9 @@ class Translation:
         }
 
     def matches(self, source: Any) -> bool:
-        """Return whether the PyMC model and its data are still as they were."""
+        """Return whether the PyMC model and its data are sure to be as they were."""
         now = _outline(source)
-        if len(now) != len(self._outline):
+        if self._has_user_code or len(now) != len(self._outline):
             return False
         return all(a is b for a, b in zip(now, self._outline, strict=True)) and all(
             _equal(x.get_value(borrow=True), value) for x, value in self._data.items()
@@ -213,6 +218,22 @@ def _outline(source: Any) -> list[Any]:
     tables = (source.rvs_to_transforms, source.rvs_to_initial_values, source.named_vars_to_dims)
     values = [value for table in tables for value in table.values()]
     return [*source.named_vars.values(), *source.coords.values(), *values]
+
+
+def _has_user_code(part: Any) -> bool:
+    """Whether an operation or a transform runs a user's function, which may read anything."""
+    inner = [x.owner.op for x in ancestors(getattr(part, "inner_outputs", ())) if x.owner]
+    inner += getattr(part, "transform_list", ())
+    return (
+        isinstance(part, CustomDistRV | CustomSymbolicDistRV | FromFunctionOp)
+        or (hasattr(part, "args_fn") and not _is_pymcs(part.args_fn))
+        or not _is_pymcs(type(part))
+        or any(map(_has_user_code, inner))
+    )
+
+
+def _is_pymcs(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).partition(".")[0] in ("pymc", "pytensor")
 
 
 def _equal(a: Array, b: Array) -> bool:

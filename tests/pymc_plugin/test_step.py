@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import arviz as az
 import numpy as np
 import pytest
 from scipy import stats
@@ -120,3 +121,24 @@ def test_a_warm_up_of_unknown_length_leaves_an_exact_kernel(monkeypatch, tune):
         step = MetropolisHastings(proposal=ppmh.proposals.Fitted())
         result = pm.sample(15_000, tune=tune, step=step, cores=1, **QUIET)
     assert_moments(result.posterior["d"], 0, 1)
+
+
+def test_a_funnel_is_recentred_while_another_step_moves_its_parent():
+    with pm.Model():
+        mean, v = pm.Normal("mean", 0, 0.01), pm.Normal("v", 0, 3)
+        x = pm.Normal("x", mean, pm.math.exp(v / 2), shape=9)
+        steps = [MetropolisHastings([v, x]), MetropolisHastings([mean])]
+        draws = pm.sample(2000, step=steps, cores=1, **QUIET).posterior["v"].values
+    assert az.ess(draws) > 1000
+    assert_quantiles(draws, stats.norm(0, 3).ppf, (0.01, 0.5, 0.99))
+
+
+def test_a_users_density_and_proposal_are_traced_for_each_run():
+    now = {"centre": 0.0}
+    with pm.Model():
+        x = pm.CustomDist("x", logp=lambda x: -0.5 * (x - now["centre"]) ** 2)
+        step = MetropolisHastings([x], lambda x: ppmh.Normal.dist(now["centre"], 2))
+        ppmh.sample(10, **QUIET)
+        now["centre"] = 7.0
+        assert_moments(ppmh.sample(**QUIET).posterior["x"], 7, 1)
+        assert_moments(pm.sample(tune=50, step=step, cores=1, **QUIET).posterior["x"], 7, 1)
