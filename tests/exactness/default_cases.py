@@ -337,3 +337,25 @@ def behind_a_black_box():
         return 0.3 / noise * np.exp(-0.5 * ((shift + np.exp(-rate) - 0.8) / noise) ** 2)
 
     return Case(by_rejection(prior, likelihood))
+
+
+def _also_walking(case):
+    mixed = pm.proposals.Mixture([pm.proposals.Hamiltonian(), RandomWalk(scale=0.3)], [1, 2])
+    case.step = pm.MetropolisHastings(proposal=mixed)
+    return case
+
+
+@case
+def recentred_beside_a_walk_on_own_values():
+    return _also_walking(hierarchy(centred=True))
+
+
+@case
+def recentred_series_beside_a_walk_on_own_values():
+    return _also_walking(
+        scaled_normals(
+            lambda scale: (scale * pm.Normal("x", shape=(3, 2))).cumsum(axis=1),
+            lambda scale, z: scale * z.cumsum(axis=2),
+            lambda scale, z: z,
+        )
+    )
