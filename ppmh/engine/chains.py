@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._threads import result_of
 from ppmh.compiler import Machine
 from ppmh.compiler.machine import Halted
 from ppmh.engine.plan import ADVANCE, REFRESH, Plan
@@ -176,7 +177,7 @@ class Chains:
         self._can_halt = True
         block = self._pool.submit(machine.run, ADVANCE, rows, arrays, self._pool, threads)
         try:
-            block.result()
+            result_of(block)
         except BaseException as error:
             machine.halt()
             wait([block])

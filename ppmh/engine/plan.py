@@ -1,7 +1,7 @@
 """Everything about a run that does not depend on its seed or length, compiled."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from ppmh.engine.cache import description
 from ppmh.engine.start.scatter import Start
 from ppmh.graph import BOOL, INT, Node, Noise, placeholder, toposort
 from ppmh.graph.control import CALL, KEY
+from ppmh.graph.folds import noting
 from ppmh.kernel.build import build_kernel
 from ppmh.kernel.kernel import SUMMED_STATS, Kernel, probes
 from ppmh.kernel.ladder import checked_temperatures
@@ -25,12 +26,13 @@ START, REFRESH, ADVANCE = range(3)  # the program's entries
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _building() -> Iterator[None]:
     """A large graph is many objects and no garbage: collecting would double its cost."""
     was_on = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with noting(None):  # the engine's own constants need no history
+            yield
     finally:
         if was_on:
             gc.enable()
@@ -45,7 +47,13 @@ class Plan:
     With `auto_thin`, warm-up chooses how many transitions to make per draw.
     """
 
-    def __init__(self, kernel: Kernel, width: int, auto_thin: bool = False) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        width: int,
+        auto_thin: bool = False,
+        var_names: Collection[str] | None = None,
+    ) -> None:
         self.kernel, self.target, self.width = kernel, kernel.layout.target, width
         self.auto_thin, self.probes = auto_thin and not self.target.boxes, probes(kernel)
         self.settings = settings = kernel.settings.copy()
@@ -54,7 +62,7 @@ class Plan:
         self.recording, self.pausing = settings.add(False), settings.add(False)
         self.sweeps, self.start = settings.add(1), Start(self.target, settings)
         noise = Noise(self.key, Noise(self.common_key)).fork(self.iteration)
-        refresh, advance = kernel.refresh(noise, self.live), self._advance(noise)
+        refresh, advance = kernel.refresh(noise, self.live), self._advance(noise, var_names)
         start = Entry(self.start.coordinates(noise) | {self.iteration: self.iteration + 1})
         self.entries = [start, refresh, advance]
         state = dict.fromkeys([*kernel.layout.inputs.values(), *settings.per_chain])
@@ -63,10 +71,10 @@ class Plan:
     @cached_property
     def program(self) -> Program:
         """The compiled entries. Until it is first used, a subclass may add to them."""
-        with _collector_paused():
+        with _building():
             return Program(self.varying, list(self.settings.shared), self.entries, self.width)
 
-    def _advance(self, noise: Noise) -> Entry:
+    def _advance(self, noise: Noise, var_names: Collection[str] | None) -> Entry:
         kernel = self.kernel
         transition = kernel.advance(noise, self.sweeps, self.made)
         point, updates = transition.point, dict(transition.updates)
@@ -76,7 +84,7 @@ class Plan:
         for slot, value in (sums | {self.made: self.made + self.sweeps}).items():
             updates[slot] = m.where(self.pausing, value, m.cast(0, slot.dtype))
 
-        self.outputs = self._outputs(point.given({KEY: noise.key()}))
+        self.outputs = self._outputs(point.given({KEY: noise.key()}), var_names)
         self.stats, self.stat_axes = transition.stats, transition.stat_axes
         self.watched = dict(transition.watched)
         if self.auto_thin:
@@ -85,11 +93,11 @@ class Plan:
         self.records = list(dict.fromkeys(records))
         return Entry(updates, self.records)
 
-    def _outputs(self, point: Point) -> dict[str, Node]:
+    def _outputs(self, point: Point, names: Collection[str] | None) -> dict[str, Node]:
         """Return the values that a draw stores. Black boxes that only they use wait for a draw."""
         target = self.target
-        nodes = {unknown.name: unknown.value for unknown in target.unknowns.values()}
-        nodes |= {str(node.name): target.resolve(node) for node in target.model.deterministics}
+        stored = (x for x in target.model.unobserved_RVs if names is None or x.name in names)
+        nodes = {str(node.name): target.resolve(node) for node in stored}
         needed = self.recording & ~self.pausing
         boxes = set(self.kernel.layout.boxes)
         for node in toposort(nodes.values(), boxes):
@@ -106,18 +114,19 @@ def plan_for(
     chains: int,
     temperatures: Any = None,
     target_accept: float | None = None,
+    var_names: Collection[str] | None = None,
 ) -> Plan:
     """Return a plan. The model keeps its default one and the latest other, until it changes."""
     width, temperatures = lane_width(chains), checked_temperatures(temperatures)
     steps = None if step is None else assign(model, step)
 
-    @_collector_paused()
+    @_building()
     def build() -> Plan:
         chosen = aimed_at(target_accept, steps or assign(model, None))
         # Users' steps are taken as given: one transition per draw.
         auto_thin = all(each.is_default for each in chosen)
-        return Plan(build_kernel(model, chosen, temperatures), width, auto_thin)
+        return Plan(build_kernel(model, chosen, temperatures), width, auto_thin, var_names)
 
     is_default = step is None and target_accept is None and not temperatures
-    options = width, temperatures, target_accept, description(steps or ())
+    options = width, temperatures, target_accept, var_names, description(steps or ())
     return reused(model, (Plan, is_default and width), options, build)

@@ -22,7 +22,7 @@ def plain_joint(model: BaseModel) -> Joint:
 
 
 def by_name(values: Values | None) -> dict[str, Any]:
-    return {getattr(key, "name", key): value for key, value in (values or {}).items()}
+    return {str(getattr(key, "name", key)): value for key, value in (values or {}).items()}
 
 
 def in_shape(unknown: Unknown, value: Any, verb: str) -> Array:

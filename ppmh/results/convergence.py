@@ -186,7 +186,7 @@ def _walk_advice(proposal: Proposal, rate: float, trials: int) -> str | None:
     factor = stdtrit(block.size, wanted / 2) / stdtrit(block.size, seen / 2)
     if proposal.increment is not None:
         fix = f"Multiply its increments by about {factor:.2g}"
-    elif proposal.factor is not None:
+    elif proposal.cov is not None:
         fix = f"Multiply `cov` by about {factor**2:.2g}"
     elif proposal.scale.ndim:
         fix = f"Multiply `scale` by about {factor:.2g}"

@@ -91,7 +91,9 @@ def sample(
     observed = options.likelihood_names(model, idata_kwargs, settings.var_names)
     require_room({x: model[x].size for x in settings.var_names}, settings.chains, settings.rows)
     with options.silenced(quiet):
-        plan = plan_for(model, step, settings.chains, temperatures, target_accept)
+        plan = plan_for(
+            model, step, settings.chains, temperatures, target_accept, settings.var_names
+        )
 
     with ExitStack() as stack:
         saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))

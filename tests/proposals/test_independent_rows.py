@@ -39,7 +39,7 @@ def in_a_loop(z):
 
 MODELS = {
     "multinomial": lambda n: seen(counts(n)),
-    "weighted": lambda n: seen(counts(n) @ pm.Normal("w", 1, shape=3)),
+    "weighted": lambda n: seen(counts(n) @ pm.Normal("w", shape=3)),
     "mixed classes": lambda n: seen(pm.Multinomial("z", 9, np.ones((n, 90)) / 90) @ np.tri(90)),
     "repeated rows": lambda n: seen(counts(n)[np.arange(3 * n) % n, 0]),
     "as trials": lambda n: pm.Binomial("y", counts(n), 0.5, observed=np.ones((n, 3), int)),

@@ -38,16 +38,16 @@ class RandomWalk(Proposal):
         self.scale = as_array(1.0 if scale is None else scale)
         if not (np.isfinite(self.scale) & (self.scale > 0)).all():
             raise ValueError(f"RandomWalk got scale={scale}. It must be positive and finite.")
-        self.factor = None if cov is None else self._factor(np.atleast_2d(as_array(cov)))
+        self.cov = None if cov is None else self._checked(np.atleast_2d(as_array(cov)))
 
     @staticmethod
-    def _factor(cov: Any) -> Any:
+    def _checked(cov: Any) -> Any:
         symmetric = cov.ndim == 2 and cov.shape == cov.T.shape and np.allclose(cov, cov.T)
         if not symmetric or np.linalg.eigvalsh(cov)[0] <= 0:
             raise ValueError(
                 f"RandomWalk got cov={cov}. It must be symmetric and positive definite."
             )
-        return np.linalg.cholesky(cov)
+        return cov
 
     @property
     def adapts(self) -> bool:
@@ -69,9 +69,9 @@ class RandomWalk(Proposal):
             require_free_elements(block.unknowns)
         if self.increment is not None:
             self.increment = fitted(self.increment, block.unknowns).map(block.target.resolve)
-        elif self.factor is not None and len(self.factor) != self.like.size:
+        elif self.cov is not None and len(self.cov) != self.like.size:
             raise ValueError(
-                f"RandomWalk's cov has shape {self.factor.shape}, but {block} has "
+                f"RandomWalk's cov has shape {self.cov.shape}, but {block} has "
                 f"{self.like.size} elements. Give a square matrix of that size."
             )
         elif self.scale.ndim > max(self.like.ndim, 1) or any(
@@ -86,8 +86,8 @@ class RandomWalk(Proposal):
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         if self.increment is not None:
             step = self.increment.map(point.__getitem__).sample(CountNoise(noise.key()))
-        elif self.factor is not None:
-            step = self.factor @ noise.standard_normal(self.like.size)
+        elif self.cov is not None:
+            step = np.linalg.cholesky(self.cov) @ noise.standard_normal(self.like.size)
         else:
             step = self.scale * noise.standard_normal(self.like.shape)
         old = self.block.values(point)

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ppmh.distributions import Normal
-from ppmh.graph import Node, as_node, inputs_of, toposort
+from ppmh.distributions import Mixture, Normal
+from ppmh.graph import FLOAT, Node, as_node, inputs_of, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.control import CALL
 from ppmh.graph.indexing import GATHER
@@ -134,6 +134,11 @@ class _Finder:
         matrix = user.inputs[user.inputs[0] is node]
         work = user.size * user.inputs[0].shape[1] ** 2
         if matrix.is_constant or not self._usable(matrix) or work > _MOST_MATRIX_WORK:
+            return None
+        # Rows that move one by one would each change the whole map.
+        used, unknowns = set(inputs_of([matrix])), self.joint.unknowns.values()
+        by_rows = (x for x in unknowns if x.value.dtype != FLOAT or isinstance(x.dist, Mixture))
+        if any(x.coordinate in used for x in by_rows):
             return None
         return self._linked(MultipliedVectors(self.joint, unknown, float(scale), views, user), user)
 
