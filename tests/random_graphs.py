@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ppmh.graph import BOOL, FLOAT, INT, Noise, as_node, loop, placeholder, toposort
 from ppmh.graph import elementwise as ew
-from ppmh.graph.indexing import GATHER, concatenate, scatter_add
+from ppmh.graph.indexing import GATHER, SCATTER_ADD, concatenate
 from ppmh.graph.linalg import cholesky, solve_triangular
 from ppmh.graph.node import OPS
 from ppmh.graph.views import EMBED, broadcast_to, matrix_transpose
@@ -175,7 +175,7 @@ class Builder:
         split = self.rng.integers(x.ndim + 1)
         lengths = tuple(max(n, 1) for n in self.shape(self.choose([1, 1, 2])))
         indices = [self.index(length, x.shape[:split]) for length in lengths]
-        return scatter_add(x + 0, indices, lengths + x.shape[split:])
+        return SCATTER_ADD(x + 0, *indices, attr=lengths + x.shape[split:])
 
     def step_concatenate(self, x):
         x = x if x.ndim else x[None]

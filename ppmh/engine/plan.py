@@ -18,6 +18,7 @@ from ppmh.kernel.kernel import SUMMED_STATS, Kernel, probes
 from ppmh.kernel.ladder import checked_temperatures
 from ppmh.kernel.step import aimed_at, assign
 from ppmh.model import Model
+from ppmh.model.index_guards import in_range
 from ppmh.model.reuse import reused
 from ppmh.proposals.base import flatten
 from ppmh.target.point import Point
@@ -67,6 +68,7 @@ class Plan:
         self.entries = [start, refresh, advance]
         state = dict.fromkeys([*kernel.layout.inputs.values(), *settings.per_chain])
         self.varying = [*state, self.key, self.live, *kernel.accept_counts, *self.start.inputs]
+        self.varying += self.strayed.values()
 
     @cached_property
     def program(self) -> Program:
@@ -84,7 +86,9 @@ class Plan:
         for slot, value in (sums | {self.made: self.made + self.sweeps}).items():
             updates[slot] = m.where(self.pausing, value, m.cast(0, slot.dtype))
 
-        self.outputs = self._outputs(point.given({KEY: noise.key()}), var_names)
+        self.outputs, strays = self._outputs(point.given({KEY: noise.key()}), var_names)
+        self.strayed = {name: placeholder("strayed", (), BOOL) for name in strays}
+        updates |= {x: x | strays[name] for name, x in self.strayed.items()}
         self.stats, self.stat_axes = transition.stats, transition.stat_axes
         self.watched = dict(transition.watched)
         if self.auto_thin:
@@ -93,11 +97,15 @@ class Plan:
         self.records = list(dict.fromkeys(records))
         return Entry(updates, self.records)
 
-    def _outputs(self, point: Point, names: Collection[str] | None) -> dict[str, Node]:
-        """Return the values that a draw stores. Black boxes that only they use wait for a draw."""
+    def _outputs(self, point: Point, names: Collection[str] | None) -> tuple[dict[str, Node], ...]:
+        """Return the values that a draw stores, and which of them have an index out of range.
+
+        Black boxes that only they use wait for a draw.
+        """
         target = self.target
         stored = (x for x in target.model.unobserved_RVs if names is None or x.name in names)
         nodes = {str(node.name): target.resolve(node) for node in stored}
+        computed = {node.name for node in target.model.deterministics}
         needed = self.recording & ~self.pausing
         boxes = set(self.kernel.layout.boxes)
         for node in toposort(nodes.values(), boxes):
@@ -105,7 +113,9 @@ class Plan:
                 arguments = (point[argument] for argument in node.inputs[1:])
                 point = point.given({node: CALL(needed, *arguments, attr=node.attr)})
         values = {name: point[node] for name, node in nodes.items()}
-        return {name: m.cast(x, INT) if x.dtype == BOOL else x for name, x in values.items()}
+        values = {name: m.cast(x, INT) if x.dtype == BOOL else x for name, x in values.items()}
+        checks = {name: in_range(node) for name, node in nodes.items() if name in computed}
+        return values, {k: needed & ~point[x] for k, x in checks.items() if not x.is_constant}
 
 
 def plan_for(

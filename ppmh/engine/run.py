@@ -12,6 +12,7 @@ from ppmh.engine.chains import Chains, Table
 from ppmh.engine.settings import Settings
 from ppmh.engine.warm_up import WarmUp
 from ppmh.graph import Array, Node
+from ppmh.model.index_guards import stray_index
 from ppmh.results.inference_data import data_groups, dataset, inference_data
 from ppmh.results.target_ess import shortfall
 
@@ -50,6 +51,9 @@ class Run:
         self.on_rest()
 
     def _rest(self) -> None:
+        for name, strayed in self.plan.strayed.items():
+            if self.chains[strayed].any():
+                raise stray_index(name)
         if self.warm_up.finished:
             self._progress.show("Sampling", self.table.filled, self.wanted)
         else:

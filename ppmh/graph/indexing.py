@@ -14,6 +14,7 @@ from ppmh.graph.node import Node, Op, as_node, numpy_name
 from ppmh.graph.replay import follows_lengths, present_value
 from ppmh.graph.views import (
     SLICE,
+    View,
     as_shape,
     broadcast_to,
     common_shape,
@@ -41,6 +42,33 @@ def _check_indices(indices: Sequence[Node], shape: Shape) -> None:
                 )
 
 
+def refuse_negative_codes(index: Node, name: str) -> None:
+    """Raise if a known array of indices has a negative one, which may well mark a gap."""
+    if index.is_constant and index.shape and (negative := index.attr < 0).any():
+        raise IndexError(
+            f"The index array into {name} holds {index.attr[negative][0]}, in "
+            f"{negative.sum()} of {index.size} places. pandas codes a missing category as -1, "
+            "which would pick the last element. Leave those rows out, or give them a category of "
+            "their own. To count from the end, write `index % length`."
+        )
+
+
+def _rebuilt_indices(node: Node, inputs: tuple[Node, ...], name: str) -> list[Node]:
+    """Return a lookup's new indices. Those that `Data` has just filled in are checked."""
+    indices = [*map(_as_index, inputs[1:])]
+    for old, new in zip(node.inputs[1:], indices, strict=True):
+        if old.resizable:
+            refuse_negative_codes(new, name)
+    return indices
+
+
+def written_name(table: Node) -> str:
+    """Return what a user would call an array that is indexed."""
+    while isinstance(table.op, View):
+        table = table.inputs[0]
+    return table.name or f"an array of shape {table.shape}"
+
+
 class _Gather(Op):
     """`x[i, j, ...]` on the leading axes. An unknown index is clamped, so no read strays."""
 
@@ -53,10 +81,11 @@ class _Gather(Op):
         return values[0][_clamped(values[1:], node.inputs[0].shape)]
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
-        return scatter_add(cotangent, node.inputs[1:], node.inputs[0].shape)
+        x, *indices = node.inputs
+        return SCATTER_ADD(broadcast_to(cotangent, node.shape), *indices, attr=x.shape)
 
     def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
-        return self(inputs[0], *map(_as_index, inputs[1:]))
+        return self(inputs[0], *_rebuilt_indices(node, inputs, written_name(node.inputs[0])))
 
 
 class _ScatterAdd(Op):
@@ -71,6 +100,9 @@ class _ScatterAdd(Op):
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return GATHER(cotangent, *node.inputs[1:])
+
+    def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        return self(inputs[0], *_rebuilt_indices(node, inputs, "scatter_add"), attr=node.attr)
 
 
 class _Concatenate(Op):
@@ -107,6 +139,8 @@ CONCATENATE = _Concatenate("concatenate")
 def scatter_add(values: Any, indices: Sequence[Any], shape: Shape) -> Node:
     """Return zeros of this shape with `values` added at `indices` of the leading axes."""
     nodes = [_as_index(index) for index in indices]
+    for index in nodes:
+        refuse_negative_codes(index, "scatter_add")
     spread = common_shape(*(index.shape for index in nodes)) + shape[len(nodes) :]
     return SCATTER_ADD(broadcast_to(values, spread), *nodes, attr=shape)
 
@@ -178,6 +212,7 @@ def _parts(x: Node, key: Any) -> list[Any]:
         if part is None or part is Ellipsis or isinstance(part, slice):
             parts.append(part)
         elif (index := _as_index(part)).dtype != BOOL:
+            refuse_negative_codes(index, written_name(x))
             parts.append(int(index) if index.is_constant and not index.shape else index)
         elif index.is_constant and index.shape:
             masks.append((len(parts), index.shape))

@@ -1,5 +1,6 @@
 """Where unknown indices must be in range: anywhere but in a branch that `switch` passes over."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from ppmh import math as m
@@ -30,6 +31,20 @@ def index_conditions(outputs: Sequence[Node]) -> Iterator[tuple[Node, Node]]:
                 inside = (index >= -length) & (index < length)
                 counts = _for_input(masks[node], node, position)
                 yield node, inside if counts is _ALWAYS else inside | ~counts
+
+
+def in_range(node: Node) -> Node:
+    """Return whether every unknown index that an expression uses is in range."""
+    return functools.reduce(m.and_, (x.all() for _, x in index_conditions([node])), _ALWAYS)
+
+
+def stray_index(name: str) -> IndexError:
+    """Return the error for a deterministic that is not `in_range`."""
+    return IndexError(
+        f"An index in the deterministic {name!r} is out of range for values that the model allows. "
+        "To keep those values, say what they pick, with pm.math.clip on the index or with "
+        "pm.math.switch. To rule them out, give the index a prior such as pm.Truncated."
+    )
 
 
 def _masks(outputs: Sequence[Node], order: list[Node], wanted: set[Node]) -> dict[Node, Node]:

@@ -150,7 +150,7 @@ def _guard_indices(joint: Joint) -> list[Term]:
     """Give no density to points where an unknown index is out of range."""
     model = joint.model
     used = [node for variable in model.declared.values() for node in variable.expressions()]
-    used += [*model.potentials, *model.deterministics]
+    used += model.potentials  # a deterministic must not change the posterior; see `in_range`
     own = {name for name, variable in joint.variables.items() if variable.dist.has_user_code}
     densities = [term.elements for term in joint.terms if term.name in own]
     checks = joint.resolver.index_checks(used, densities)

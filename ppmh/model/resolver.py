@@ -7,11 +7,10 @@ from typing import Any
 from ppmh import math as m
 from ppmh.distributions import CustomDist, Distribution
 from ppmh.graph import Array, Node, as_node, inputs_of, toposort
-from ppmh.graph.indexing import GATHER
+from ppmh.graph.indexing import GATHER, written_name
 from ppmh.graph.lengths import can_change
 from ppmh.graph.node import INPUT, trusted_constant
 from ppmh.graph.traverse import substitute_into
-from ppmh.graph.views import View
 from ppmh.model.imputation import distribution_of, joined, selection
 from ppmh.model.index_guards import index_conditions
 from ppmh.model.variables import (
@@ -162,10 +161,7 @@ class Resolver:
 def _index_name(lookup: Node) -> str:
     if lookup.op is not GATHER:
         return f"the index of {lookup.op.name}"
-    table = lookup.inputs[0]
-    while isinstance(table.op, View):
-        table = table.inputs[0]
-    return f"the index into {table!r:.40}"
+    return f"the index into {written_name(lookup.inputs[0])}"
 
 
 def _misfit(name: str, error: Exception) -> Exception:

@@ -18,6 +18,7 @@ from ppmh.distributions.transforms import Transform
 from ppmh.graph import FLOAT, Array, Node, as_array, call, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
+from ppmh.pymc.codes import check_codes
 from ppmh.pymc.comparison import disagreements
 from ppmh.pymc.expressions import REFUSALS, Expressions, Untranslatable
 from ppmh.pymc.fallback import PyTensorBox
@@ -45,6 +46,7 @@ class Translation:
     def __init__(self, source: Any) -> None:
         if not source.free_RVs:
             raise ValueError("The model has no unknowns. Declare a variable without `observed`.")
+        check_codes(source)
         self._reference = reference = Reference(source)
         self.routes = dict.fromkeys(reference.graphs, Route.FORMULA)
         self.routes |= {rv.name: Route.FAMILY for rv in source.basic_RVs}

@@ -14,6 +14,7 @@ from ppmh.compiler import Function
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, evaluate, gradient, placeholder, substitute
 from ppmh.graph.control import KEY, LIVE
 from ppmh.model import Model, modelcontext
+from ppmh.model.index_guards import in_range, stray_index
 from ppmh.model.inspection import has_gradient
 from ppmh.model.joint import Role
 from ppmh.model.points import inputs_at, plain_joint
@@ -172,5 +173,8 @@ class _Objective:
         """Return the variables and deterministics at the best position so far."""
         nodes = self.target.model.unobserved_RVs
         outputs = substitute(map(self.target.resolve, nodes), self.bound)
+        for node, output in zip(nodes, outputs, strict=True):
+            if not in_range(output).eval({self.position: self.best}):
+                raise stray_index(str(node.name))
         values = evaluate(outputs, {self.position: self.best})
         return {str(node.name): np.array(x) for node, x in zip(nodes, values, strict=True)}

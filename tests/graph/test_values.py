@@ -141,7 +141,7 @@ def test_mixed_indexing(shape, data):
     kinds = ["integer", "slice", "array", "column", "mask", "new axis", "ellipsis"]
     while axis < len(shape):
         kind, length = data.draw(st.sampled_from(kinds)), shape[axis]
-        numbers = st.integers(-length, length - 1)
+        numbers, codes = st.integers(-length, length - 1), st.integers(0, length - 1)
         if kind == "ellipsis":
             kinds.pop()
             key.append(...)
@@ -154,7 +154,7 @@ def test_mixed_indexing(shape, data):
             key.append(mask)
             axis += mask.ndim
         else:
-            arrays = hnp.arrays(INT, (2,) if kind == "array" else (3, 1), elements=numbers)
+            arrays = hnp.arrays(INT, (2,) if kind == "array" else (3, 1), elements=codes)
             key.append(
                 data.draw({"integer": numbers, "slice": st.slices(length)}.get(kind, arrays))
             )
@@ -208,7 +208,7 @@ def test_reductions(shape, name, data):
         lambda x: np.stack([x, 2 * x], axis=-1),
         lambda x: np.column_stack([x[0], x[1, :, 0]]),
         lambda x: np.take(x, [2, 0], axis=1),
-        lambda x: np.take(x, [[20, -1]]),
+        lambda x: np.take(x, [[20, 23]]),
         lambda x: x.cumsum(),
         lambda x: (x > 4).cumsum(axis=1),
         lambda x: np.diff(x**2, 2, axis=1),
@@ -231,7 +231,7 @@ def test_scatter_add_adds_repeats():
     assert_matches(
         lambda x, i: m.scatter_add(x, [i], (3, 2)),
         values,
-        [1, -1, 1],
+        [1, 2, 1],
         reference=lambda *_: expected,
     )
 

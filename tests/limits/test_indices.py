@@ -41,7 +41,7 @@ def test_an_unknown_index_is_rejected_outside_its_table(use):
 def test_negative_indices_count_from_the_end_and_no_further():
     with pm.Model():
         k = pm.DiscreteUniform("k", -(10**15), 10**15, initval=0)
-        pm.Deterministic("at", pm.math.take(TABLE, k))
+        pm.Potential("fit", 0 * pm.Deterministic("at", pm.math.take(TABLE, k)))
         posterior = sampled(step=pm.MetropolisHastings([k], RandomWalk(scale=4)))
     assert_frequencies(posterior["k"], range(-3, 3), np.ones(6))
     np.testing.assert_array_equal(posterior["at"], TABLE[posterior["k"]])
@@ -50,7 +50,7 @@ def test_negative_indices_count_from_the_end_and_no_further():
 def test_each_element_and_axis_has_its_own_range():
     with pm.Model():
         rows, column = pm.Poisson("rows", 1, shape=4), pm.Poisson("column", 2)
-        pm.Deterministic("at", pm.Normal("x", shape=(2, 3))[rows, column])
+        pm.Potential("at", 0 * pm.Normal("x", shape=(2, 3))[rows, column])
         posterior = sampled()
     assert_frequencies(posterior["rows"], range(2), np.ones(2))
     assert_frequencies(posterior["column"], range(3), stats.poisson.pmf(range(3), 2))
@@ -65,7 +65,7 @@ def test_an_index_cast_from_a_continuous_unknown():
 
 def test_an_index_that_is_never_in_range_is_named():
     with pm.Model():
-        pm.Deterministic("at", pm.Normal("x", shape=3)[pm.DiscreteUniform("k", 5, 9)])
+        pm.Potential("at", pm.Normal("x", shape=3)[pm.DiscreteUniform("k", 5, 9)])
         with pytest.raises(ValueError, match="index into x"):
             sampled()
 
@@ -79,7 +79,7 @@ def test_compiled_code_reads_and_writes_inside_the_array():
     np.testing.assert_array_equal(slopes.sum(axis=1), 1)
 
 
-@pytest.mark.parametrize("bad", [3, -4, 2**40])
+@pytest.mark.parametrize("bad", [3, 2**40])
 def test_a_known_index_out_of_range_is_an_error(bad):
     with pm.Model(), pytest.raises(IndexError, match=f"{bad} is out of range"):
         pm.Normal("x", shape=3)[[0, bad]]
@@ -103,14 +103,14 @@ def grouped():
 def test_set_data_cannot_put_an_index_out_of_range(new, then):
     with grouped():
         idata = pm.sample(random_seed=1)
-        with pytest.raises((IndexError, ValueError), match=r"out of range|shape"):
+        with pytest.raises((IndexError, ValueError), match=r"out of range|shape|missing category"):
             pm.set_data(new)
             then(idata)
 
 
 def test_an_unknown_index_follows_a_table_that_set_data_shortens():
     with pm.Model():
-        pm.Deterministic("at", pm.Data("table", TABLE)[pm.DiscreteUniform("k", 0, 4)])
+        pm.Potential("at", 0 * pm.Data("table", TABLE)[pm.DiscreteUniform("k", 0, 4)])
         assert_frequencies(sampled()["k"], range(3), np.ones(3))
         pm.set_data({"table": TABLE[:2]})
         assert_frequencies(sampled()["k"], range(2), np.ones(2))
@@ -188,3 +188,46 @@ def test_an_index_in_a_custom_density_or_a_scatter_is_not_clamped(use):
     with pm.Model():
         use(pm.Poisson("k", 2))
         assert_frequencies(sampled()["k"], range(3), stats.poisson.pmf(range(3), 2) * TABLE)
+
+
+def test_a_deterministic_never_changes_the_posterior():
+    with pm.Model():
+        k = pm.DiscreteUniform("k", 0, 4)
+        pm.Deterministic("safe", pm.math.switch(k < 3, pm.math.take(TABLE, k), 0))
+        pm.Deterministic("cost", pm.math.take(TABLE, k))
+        with pytest.raises(IndexError, match="deterministic 'cost' is out of range"):
+            sampled()
+        assert_frequencies(sampled(var_names=["k", "safe"])["k"], range(5), np.ones(5))
+
+
+def test_a_mode_does_not_clamp_a_deterministics_index():
+    with pm.Model(), pytest.raises(IndexError, match="deterministic 'cost'"):
+        pm.Deterministic("cost", pm.math.take(TABLE, pm.Normal("x", 7.5).astype(int)))
+        pm.find_MAP(progressbar=False)
+
+
+CODES = np.array([0, -1, 1], "int8")
+LOOKUPS = {
+    "an array": lambda pm, x: x[CODES],
+    "a list": lambda pm, x: x[None][0, CODES.tolist()],
+    "data": lambda pm, x: x[pm.Data("codes", CODES)],
+    "shifted data": lambda pm, x: x[pm.Data("codes", CODES + 1) - 1],
+    "take": lambda pm, x: x.take(CODES),
+}
+
+
+@pytest.mark.parametrize("lookup", LOOKUPS)
+@pytest.mark.parametrize("library", ["ppmh", "pymc"])
+def test_a_negative_code_is_refused(library, lookup):
+    own = pytest.importorskip(library)
+    with pytest.raises(IndexError, match=r"into .* holds -1.*missing category.*% length"):
+        with own.Model() as model:
+            own.Normal("y", LOOKUPS[lookup](own, own.Normal("x", shape=3)), observed=TABLE)
+        sampled(model=model)
+
+
+def test_counting_from_the_end_can_be_said():
+    x = placeholder("x", (2, 3))
+    values = np.arange(6.0).reshape(2, 3)
+    for pick in [lambda x: x[-1, -2:], lambda x: x[[1, 0], -1], lambda x: x[0, CODES % 3]]:
+        np.testing.assert_array_equal(pick(x).eval({x: values}), pick(values))
