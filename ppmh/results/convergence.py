@@ -14,6 +14,7 @@ from ppmh.proposals.base import Proposal
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
 from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.given.random_walk import RandomWalk
+from ppmh.results.collapse import HUGE, collapsed
 from ppmh.results.fast_diagnostics import FEWEST_DRAWS, Screening
 from ppmh.target.target import Target
 
@@ -21,7 +22,6 @@ GOOD_RHAT = 1.01
 _ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_EXACT = 40  # elements that ArviZ is asked about
 _TOO_BOLD, _TOO_TIMID = 0.1, 0.7  # a fixed walk's acceptance rate
-_HUGE = 1e100
 
 
 def _some(items: Iterable[Any], most: int = 5) -> str:
@@ -58,16 +58,27 @@ def _doubts(
         return
     rates = stats["accepted"].reshape(chains, length, -1).mean(axis=1)
     steps = list(zip(kernel.proposals, rates.T, strict=False))
-    drifting = _drifting(kernel.layout.target, steps, draws, stats["lp"])
-    stuck = (
-        {} if drifting else _stuck(kernel.layout.target, steps, draws)
-    )  # as they are after overflow
+    target = kernel.layout.target
+    drifting = _drifting(target, steps, draws, stats["lp"])
+    if not drifting and (ends := collapsed(target, draws)):
+        places = _some(f"{name} to {end:g}" for name, end in ends.items())
+        yield (
+            f"The chains collapse at the end of a range: {places}. "
+            "The posterior seems to be improper there, so the draws mean nothing. A scale "
+            "collapses when the model can fit its data exactly: look for constant or repeated "
+            "data, or give a prior that vanishes at that end, such as a LogNormal."
+        )
+        return
+    stuck = {} if drifting else _stuck(target, steps, draws)  # as they are after overflow
     if stuck:
         which = np.flatnonzero(np.any(list(stuck.values()), axis=0))
+        fixed = [p for p, _ in steps if not p.adapts]
+        is_fixed = any(unknown.name in stuck for p in fixed for unknown in p.block.unknowns)
         yield (
             f"Chains {_some(which, 16)} are stuck: {_some(stuck)} never moved in {length} draws, "
-            "so the summary, ESS and R-hat mean nothing. Take smaller steps or leave `step` to "
-            "the default, and check the start and that the density is positive around it."
+            "so the summary, ESS and R-hat mean nothing. Check the start, and that the density is "
+            "positive and finite around it."
+            + (" Try other steps, or the default proposal." if is_fixed else "")
         )
     if drifting:
         yield (
@@ -79,7 +90,7 @@ def _doubts(
         if not drifting and (advice := _walk_advice(proposal, rate.mean(), chains * length)):
             yield advice
     if not stuck and not drifting:  # either would explain any R-hat and ESS
-        yield from poor_mixing(Screening(draws), chains, length)
+        yield from poor_mixing(Screening(draws), chains, length, "swap_rate" in stats)
 
 
 def _stuck(
@@ -144,13 +155,11 @@ def _drifting(
                     or (spread > 0.5 and _is_level(values, lp))
                 ):
                     found.append(unknown.name)
-            elif target.model.potentials and _is_huge(values):
-                found.append(unknown.name)
     return found
 
 
 def _is_huge(draws: Array) -> bool:
-    return not (np.abs(draws[:, -1]) < _HUGE).all()
+    return not (np.abs(draws[:, -1]) < HUGE).all()
 
 
 def _is_level(draws: Array, lp: Array) -> bool:
@@ -199,6 +208,11 @@ def _walk_advice(proposal: Proposal, rate: float, trials: int) -> str | None:
     )
 
 
+def rhat_text(rhat: float) -> str:
+    """Chains that stand apart have any R-hat at all, and its digits say nothing."""
+    return "R-hat over 10" if rhat > 10 else f"R-hat {rhat:.3f}"
+
+
 def _chance_rhat(screening: Screening, chains: int, length: int, least_ess: float) -> Array:
     """Return the R-hat that no element reaches by chance in 99 of 100 converged runs."""
     freedom = 2 * chains - 1
@@ -209,7 +223,9 @@ def _chance_rhat(screening: Screening, chains: int, length: int, least_ess: floa
     return np.maximum(np.sqrt(1 + 2 * (ratio * chains / ess - 1 / length)), GOOD_RHAT)
 
 
-def poor_mixing(screening: Screening, chains: int, length: int) -> Iterator[str]:
+def poor_mixing(
+    screening: Screening, chains: int, length: int, is_tempered: bool = False
+) -> Iterator[str]:
     """Yield the warnings on R-hat and ESS, with ArviZ's figures."""
     least_ess = min(_ENOUGH_ESS, _ESS_PER_CHAIN * chains)
     limits = _chance_rhat(screening, chains, length, least_ess)
@@ -226,21 +242,22 @@ def poor_mixing(screening: Screening, chains: int, length: int) -> Iterator[str]
             by_variable.setdefault(screening.variable(each), each)
         return _some(
             f"{screening.label(each)} ("
-            + (f"R-hat {figures[each][0]:.3f}, " if chains > 1 else "")
+            + (f"{rhat_text(figures[each][0])}, " if chains > 1 else "")
             + f"ESS {figures[each][1]:.0f})"
             for each in by_variable.values()
         )
 
     if apart:
+        modes = "add rungs or a hotter one" if is_tempered else "use `temperatures`"
         yield (
             f"The chains disagree on {worst(sorted(apart, key=apart.__getitem__, reverse=True))}; "
             f"R-hat should be below {GOOD_RHAT}. Raise `tune` and `draws`. If the trace plot "
-            "shows chains in separate modes, use `temperatures`."
+            f"shows chains in separate modes, {modes}."
         )
     if slow:
         longer = np.ceil(1.5 * least_ess / max(min(slow.values()), 1))
         yield (
             f"Few effective draws of {worst(sorted(slow, key=slow.__getitem__))}; reliable "
-            f"summaries need an ESS of {least_ess}. Run about {longer:.0f} times as long with "
-            f"`draws` or `thin`, or pass `target_ess={least_ess}`."
+            f"summaries need an ESS of {least_ess}. Run about {longer:.0f} times as long: "
+            f"`draws={longer * length:.0f}`."
         )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppmh.graph import Array
-from ppmh.results.convergence import GOOD_RHAT
+from ppmh.results.convergence import GOOD_RHAT, rhat_text
 from ppmh.results.fast_diagnostics import FEWEST_DRAWS, Screening
 
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 4.0
@@ -17,7 +17,7 @@ def shortfall(draws: Mapping[str, Array], target_ess: float) -> tuple[int, str] 
 
     Every element needs that bulk ESS and a good R-hat, by ArviZ's figures.
     """
-    chains, length = next(iter(draws.values())).shape[:2]
+    length = next(iter(draws.values())).shape[1]
     if length < FEWEST_DRAWS:
         return 4 * FEWEST_DRAWS, "there are too few draws to tell"
     screening = Screening(draws)
@@ -27,7 +27,7 @@ def shortfall(draws: Mapping[str, Array], target_ess: float) -> tuple[int, str] 
         rhat, ess = screening.exact(element)
         if ess < target_ess or rhat > GOOD_RHAT:
             growth = np.nanmax([1.1 * target_ess / ess, (rhat - 1) / (GOOD_RHAT - 1)])
-            figures = f"ESS {ess:.0f}" + (f" and R-hat {rhat:.3f}" if chains > 1 else "")
+            figures = f"ESS {ess:.0f}" + (f" and {rhat_text(rhat)}" if rhat > 0 else "")
             following = math.ceil(length * np.clip(growth, _LEAST_GROWTH, _MOST_GROWTH))
             return following, f"{screening.label(element)} has {figures}"
     return None

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 import ppmh as pm
 from ppmh.results.convergence import poor_mixing
 from ppmh.results.fast_diagnostics import Screening
+from ppmh.results.target_ess import shortfall
 
 
 def sampled(*arguments, sampler=pm.sample, **options):
@@ -183,3 +184,27 @@ def test_no_jacobian_is_blamed_for_whole_steps(at):
     for proposal in proposals:
         report = pm.check_proposal(proposal, at, draws=4000, random_seed=1)
         assert not report and "Jacobian" not in str(report), report
+
+
+def test_a_huge_r_hat_is_not_spelt_out():
+    draws = np.repeat(np.arange(4.0)[:, None], 100, axis=1)
+    assert "(R-hat over 10," in mixing(draws)[0]
+    assert shortfall({"x": draws}, 400)[1].endswith("R-hat over 10")
+
+
+@pytest.mark.parametrize("options", [{"temperatures": 2}, {"thin": 2}, {"target_ess": 1}])
+def test_advice_names_no_option_that_is_in_force(options):
+    with pm.Model():
+        pm.Normal("x", shape=30)
+        messages = sampled(30, **options, **({"max_draws": 30} if "target_ess" in options else {}))[
+            1
+        ]
+    messages = [text for text in messages if "stopped short" not in text]
+    assert messages and not any(name in str(messages) for name in options)
+
+
+def test_stuck_default_chains_are_not_told_to_use_the_default():
+    with pm.Model():
+        pm.Potential("spike", pm.math.switch(pm.Normal("x", initval=1.0) == 1, 0, -np.inf))
+        messages = str(sampled(50)[1])
+    assert "stuck" in messages and "default" not in messages
