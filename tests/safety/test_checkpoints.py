@@ -82,6 +82,7 @@ def test_another_vector_width_resumes(path, monkeypatch):
     assert_prefix(first, longer)
 
 
+@pytest.mark.portable
 def test_more_draws_extend_a_run_and_fewer_leave_it(path):
     boxed(draws=50, checkpoint=path)
     assert_same(boxed(draws=120, checkpoint=path), boxed(draws=120))
@@ -162,6 +163,7 @@ def test_a_damaged_checkpoint_is_refused(path, damage):
     assert_refused(path, match, lambda: pm.read_checkpoint(path))
 
 
+@pytest.mark.portable
 def test_a_running_checkpoint_can_be_read_but_not_taken(path, monkeypatch):
     monkeypatch.setattr(journal, "SAVE_SECONDS", 0)
     monkeypatch.setattr(chains_module, "_BLOCK_SECONDS", 1e-9)
@@ -253,6 +255,7 @@ def test_bad_paths_fail_before_sampling(tmp_path):
             boxed(Density(stop=1, error=AssertionError), checkpoint=bad)
 
 
+@pytest.mark.portable
 def test_format_1_is_still_read_whole(path):
     shutil.copy(Path(__file__).with_name("format_1.ppmh"), path)
     result = pm.read_checkpoint(path)

@@ -37,6 +37,7 @@ def test_an_interrupting_box_returns_the_finished_draws(call, cores):
     assert_prefix(result, boxed(**options))
 
 
+@pytest.mark.portable
 def test_a_failing_box_carries_the_finished_draws(tmp_path):
     options = {"tune": 10, "proposal": WALK}
     with pytest.raises(ZeroDivisionError) as caught:
