@@ -18,6 +18,14 @@ class Transform:
         """Return terms that sum to the log-determinant of `backward`'s Jacobian."""
         return as_node(0.0)
 
+    def forward_from(self, free: Node, value: Node) -> Node:
+        """Return the coordinates of a new value, on the winding of a circle that `free` is on."""
+        return self.forward(value)
+
+    def log_winding(self, free: Node) -> Node:
+        """Return the part of `log_jacobian` that shares a value out among a circle's windings."""
+        return as_node(0.0)
+
     def restriction(self, value: Node) -> Node:
         """Return where a value meets a condition that this transform adds to the model."""
         return as_node(True)

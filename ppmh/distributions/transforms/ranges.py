@@ -161,10 +161,31 @@ class OrderedInterval(Transform):
 
 
 class Circular(Transform):
-    """Any real, wrapped to an angle in [-π, π], so that chains can cross the seam."""
+    """Any real, wrapped to an angle in [-π, π], so that chains can cross the seam.
+
+    A periodic density is improper, and adaptive proposals would drift for ever. So each winding
+    gets a share: a box of whole turns, blurred by a logistic. An angle's shares sum to 1, which
+    keeps its law. They are level over the middle turns, so that a chain that stays on one
+    winding is not tilted.
+    """
+
+    _TURNS, _BLUR = 5, 2.0  # with 3 turns, rare changes of winding doubled the error of a mean
+
+    def _winding(self, free: Node) -> Node:
+        return math.tau * m.rint(free / math.tau)
 
     def backward(self, free: Node) -> Node:
-        return m.clip(free - 2 * math.pi * m.rint(free / (2 * math.pi)), -math.pi, math.pi)
+        return m.clip(free - self._winding(free), -math.pi, math.pi)
+
+    def forward_from(self, free: Node, value: Node) -> Node:
+        return m.where(abs(value) <= math.pi, value + self._winding(free), np.nan)
+
+    def log_winding(self, free: Node) -> Node:
+        x, edge = free / self._BLUR, self._TURNS * math.pi / self._BLUR
+        level = math.log(-math.expm1(-2 * edge) / self._TURNS)
+        return level - m.softplus(x - edge) - m.softplus(-x - edge)
+
+    log_jacobian = log_winding
 
     def restriction(self, value: Node) -> Node:
         return abs(value) <= math.pi
