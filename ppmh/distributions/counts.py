@@ -244,6 +244,9 @@ class NegativeBinomial(Discrete):
             self.mu = self.alpha * (1 - self.p) / self.p
 
     def density(self, x: Node) -> Node:
+        if "p" in vars(self):
+            ways = log_rising(self.alpha, x) - m.gammaln(x + 1)
+            return self.alpha * m.log(self.p) + log_complement_power(self.p, x) + ways
         rising = log_rising(self.alpha, x) - x * cheap_log(self.alpha)
         spread = (x + self.alpha) * m.log1p(self.mu * (1 / self.alpha))
         return log_power(self.mu, x) - spread + rising - m.gammaln(x + 1)
@@ -273,7 +276,7 @@ class Geometric(Discrete):
         self.set_parameters(p=p)
 
     def conditions(self) -> dict[str, Node]:
-        return {"p > 0": POSITIVE.contains(self.p)}
+        return {"p > 0": POSITIVE.contains(self.p) | (m.log(self.p) > -np.inf)}
 
     def density(self, x: Node) -> Node:
         return m.log(self.p) + log_complement_power(self.p, x - 1)

@@ -30,7 +30,8 @@ def cheap_log(x: Any) -> Node:
 
 def log_chance(p: Node) -> Node:
     """Return `log(p)`, with a gradient of zero where `p` is."""
-    return m.log(p) if is_positive(p) else m.where(p > 0, m.log(p), -np.inf)
+    log = m.log(p)  # which may be finite where p rounds to zero
+    return log if is_positive(p) else m.where(log > -np.inf, log, -np.inf)
 
 
 def log_power(base: Any, exponent: Any) -> Node:

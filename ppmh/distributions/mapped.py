@@ -113,6 +113,10 @@ class _Trace:
     def _distribution(self, node: Node, random: set[Node]) -> Distribution:
         if node in self.sources:
             return self.sources[node]
+        if node.op.name == "constant_power":  # its last input is the base's logarithm
+            exponent = self._distribution(node.inputs[1], random)
+            if exponent.dtype == FLOAT and not exponent.event_shape and not exponent.has_atoms:
+                return Mapped.dist(Mapped.dist(exponent, "linear", 0, node.inputs[2]), "exp")
         name, varying = node.op.name, [source for source in node.inputs if source in random]
         first = node.inputs[0] is varying[0]
         other = node.inputs[-1 if first else 0]

@@ -19,7 +19,7 @@ class Known(Flag):
 
 _DEPTH = 8
 _ALWAYS = {
-    **dict.fromkeys(["exp", "softplus", "cosh"], Known.SIGN),
+    **dict.fromkeys(["exp", "softplus", "cosh", "constant_power"], Known.SIGN),
     **dict.fromkeys(["sigmoid", "ndtr"], Known.ALL),
     **dict.fromkeys(["square", "absolute"], Known.NONNEGATIVE),
 }

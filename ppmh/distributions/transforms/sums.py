@@ -80,7 +80,10 @@ class SimplexTransform(Transform):
         return logs.sum(-1) + 0.5 * math.log(logs.shape[-1])
 
     def restriction(self, value: Node) -> Node:
-        return m.all(value >= 0, -1) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
+        # A computed 1 - a - b may round to just below zero.
+        return m.all(value >= (0 if value.is_constant else -1e-15), -1) & (
+            abs(value.sum(-1) - 1) <= SUM_TOLERANCE
+        )
 
     def inside(self, value: Node) -> Node:
         return Interval(0.0, 1.0).inside(value)
