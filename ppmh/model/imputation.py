@@ -69,6 +69,11 @@ def distribution_of(part: RandomVariable, dist: Distribution) -> Distribution:
     mask = selection(part)
     if mask.ndim > len(dist.batch_shape):
         return dist if part.observed is not None else Flat.dist(shape=part.node.shape)
+    return events_at(dist, mask)
+
+
+def events_at(dist: Distribution, mask: Array) -> Distribution:
+    """Return the distribution of the events that a mask of the batch's shape picks, in a row."""
     places = np.nonzero(mask) if mask.ndim else ()
 
     def rows(value: Any, inner: int) -> Any:
@@ -80,7 +85,7 @@ def distribution_of(part: RandomVariable, dist: Distribution) -> Distribution:
         pairs = zip(places[len(places) - len(own) :], own, strict=True)
         return value[tuple(0 if length == 1 else index for index, length in pairs)]
 
-    return dist.rearrange(rows).with_shape(part.node.shape)
+    return dist.rearrange(rows).with_shape((int(mask.sum()), *dist.event_shape))
 
 
 def joined(whole: RandomVariable, values: Sequence[Node]) -> Node:

@@ -1,36 +1,31 @@
 """Running a model forwards: each variable is given, or drawn from the ones before it."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from ppmh import math as m
 from ppmh._validation import seed_entropy
 from ppmh.distributions import Dirichlet, Distribution, ZeroSumNormal
 from ppmh.distributions.transforms import Chain, Ordered, OrderedZeroSum
 from ppmh.graph import INT, Array, Node, as_node, inputs_of, placeholder, toposort
 from ppmh.graph.control import KEY
-from ppmh.graph.elementwise import compact
+from ppmh.graph.elementwise import Elementwise, compact
+from ppmh.graph.indexing import CONCATENATE
+from ppmh.graph.linalg import MATMUL, triangle
+from ppmh.graph.reductions import CUMSUM
+from ppmh.graph.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE
 from ppmh.model.imputation import selection
 from ppmh.model.resolver import Resolver
 from ppmh.model.variables import RandomVariable, variable_of
+from ppmh.prediction.known import Known, ancestry
+from ppmh.prediction.partial import draw_rest
 from ppmh.prediction.rows import Evaluator, Values, in_chunks
+from ppmh.prediction.series import Series, with_length
 
 _REJECTION_BATCH, _MOST_REJECTION_BATCHES = 1 << 16, 2000
-
-
-def ancestry(nodes: Iterable[Node]) -> list[RandomVariable]:
-    """Return the variables that expressions take values or lengths from, in the order declared."""
-    found: set[RandomVariable] = set()
-    seen: set[Node] = set()
-    pending = list(nodes)
-    while pending:
-        order, pending = toposort(pending, seen), []
-        seen.update(order)
-        for variable in filter(None, map(variable_of, order)):
-            if (whole := variable.whole or variable) not in found:
-                found.add(whole)
-                pending += whole.expressions() + whole.length_sources()
-    return sorted(found, key=lambda variable: variable.number)
+_KEEP_AXES = (BROADCAST, CONCATENATE, CUMSUM, MATMUL, SLICE)
 
 
 def _is_exchangeable(dist: Distribution) -> bool:
@@ -43,11 +38,19 @@ def _is_exchangeable(dist: Distribution) -> bool:
 
 
 class _Draw:
-    """Draws one variable, within the order or bounds that its transform adds to the model."""
+    """Draws one variable, given any known `part`, within the order or bounds of its transform."""
 
-    def __init__(self, variable: RandomVariable, node: Node, known: set[Node], rows: int) -> None:
-        self.name, self.dist, self.node = variable.name, variable.dist, node
-        self.parameters = Evaluator(self.dist.nodes(), known, rows)
+    def __init__(
+        self,
+        variable: RandomVariable,
+        node: Node,
+        part: tuple[Node, Known] | None,
+        known: set[Node],
+        rows: int,
+    ) -> None:
+        self.name, self.dist, self.node, self.part = variable.name, variable.dist, node, part
+        self.sources = [*self.dist.nodes(), *(part[:1] if part else ())]
+        self.parameters = Evaluator(self.sources, known, rows)
         known.update(self.parameters.outputs, [node])
         self.allowed = as_node(True)
         self.order: Ordered | None = None  # which sorting gives
@@ -60,7 +63,8 @@ class _Draw:
         orders = [part.order if isinstance(part, OrderedZeroSum) else part for part in parts]
         order = next((part for part in orders if isinstance(part, Ordered)), None)
         # Sorting equals conditioning on the order only if the elements are exchangeable.
-        self.order, is_ordered = order if _is_exchangeable(dist) else None, order is not None
+        is_ordered = order is not None
+        self.order = order if _is_exchangeable(dist) and not self.part else None
         value, separate = self.node, self.node.ndim - max(len(dist.event_shape), is_ordered)
         conditions = []
         for part in parts:
@@ -79,7 +83,7 @@ class _Draw:
             return
         self.check(values, rows)
         done = values.pop(self.allowed).copy()
-        used = {*self.dist.nodes(), *self.check.inputs} & {*values}
+        used = {*self.sources, *self.check.inputs} & {*values}
         for _ in range(_MOST_REJECTION_BATCHES):
             pending = np.flatnonzero(~done.reshape(rows, -1).all(1))
             if not len(pending):
@@ -99,71 +103,164 @@ class _Draw:
 
     def _unrestricted(self, values: Values, rng: np.random.Generator, rows: int) -> Array:
         try:
+            if self.part:
+                return self._completed(*self.part, values, rng, rows)
             drawn = self.dist.draw_many(rng, rows, values)
         except (NotImplementedError, ValueError) as error:
             kind = ValueError if isinstance(error, ValueError) else NotImplementedError
             raise kind(f"Cannot draw {self.name!r}. {error}") from error
         return drawn if self.order is None else self.order.rising(np.sort(drawn))
 
+    def _completed(
+        self, node: Node, part: Known, values: Values, rng: np.random.Generator, rows: int
+    ) -> Array:
+        assert part.mask is not None
+        given = np.broadcast_to(values.get(node, node.attr), (rows, *node.shape))
+        if part.times is None or not isinstance(self.dist, Series):
+            return draw_rest(self.dist, rng, values, given, part.mask)
+        time = -len(self.dist.lengths)
+        longer = with_length(self.dist, node.shape[time])
+        return draw_rest(longer, rng, values, given, part.mask).take(part.times, time)
+
+
+def _is_factor(matrix: Node) -> bool:
+    """Return whether a matrix is triangular by design, which a table of indicators is not."""
+    if not matrix.is_constant or matrix.ndim != 2 or len(set(matrix.shape)) != 1:
+        return triangle(matrix) is not None
+    is_triangular = np.tril(matrix.attr, -1).any() != np.triu(matrix.attr, 1).any()
+    return bool(is_triangular and matrix.attr.diagonal().all())
+
+
+def _is_accumulated(order: Iterable[Node], source: Node, axis: int) -> bool:
+    """Return whether an axis meets a running sum or a triangular factor, where its order counts."""
+    along = {source: {axis - source.ndim}}  # counted from the last axis, as in broadcasting
+    for node in order:
+        for position, x in enumerate(node.inputs):
+            for i in along.get(x, ()):
+                found = along.setdefault(node, set())
+                if node.op is CUMSUM and i == -1:
+                    return True
+                if node.op is MATMUL and i == -1 - position:
+                    if _is_factor(node.inputs[1 - position]):
+                        return True
+                elif node.op is TRANSPOSE:
+                    found.add(node.attr.index(i + x.ndim) - x.ndim)
+                elif node.op is RESHAPE:
+                    after, shape = (x.shape[i], math.prod(x.shape[i:])), node.shape
+                    ends = range(-node.ndim, 0)
+                    found |= {j for j in ends if (shape[j], math.prod(shape[j:])) == after}
+                elif isinstance(node.op, Elementwise) or node.op in _KEEP_AXES:
+                    found.add(i)
+    return False
+
+
+class Inputs:
+    """Stands expressions in for what is known. `rows` holds the draws that go into them."""
+
+    def __init__(self) -> None:
+        self.rows: Values = {}
+        self.sources: dict[Node, tuple[Node, Known]] = {}  # by the expression that stands in
+
+    def add(self, like: Node, known: Known) -> Node:
+        """Return an expression for the known elements. The others are arbitrary."""
+        if known.data is None or known.slots is None:
+            value = placeholder(repr(like), like.shape if known.error else known.shape, like.dtype)
+            self.rows[value] = known.draws
+        else:
+            value = as_node(np.nan_to_num(known.data).astype(like.dtype))
+            if (is_gap := known.slots >= 0).any():
+                gaps = placeholder(repr(like), known.draws.shape[1:], like.dtype)
+                self.rows[gaps] = known.draws.astype(like.dtype, copy=False)
+                value = m.where(is_gap, gaps[np.maximum(known.slots, 0)], value)
+        self.sources[value] = like, known
+        return value
+
+    def checked(self, order: Sequence[Node]) -> Values:
+        """Return the rows that a sorted graph needs. Raise if some cannot serve it."""
+        needed = set(order)
+        for value, (like, known) in self.sources.items():
+            if known.error and value in needed:
+                raise ValueError(known.error)
+            for axis, dim in known.moved.items():
+                if _is_accumulated(order, value, axis):
+                    raise ValueError(
+                        f"{like!r} goes into a running sum or a Cholesky factor along {dim!r}, so "
+                        "its draws mean nothing in another order. Begin with the fitted labels, "
+                        f"in their order, or give sample_vars=[{like.name!r}, ...]."
+                    )
+        return {node: rows for node, rows in self.rows.items() if node in needed}
+
 
 class Simulation:
-    """Computes expressions for many rows. `given` has the rows of variables that are not drawn."""
+    """Computes expressions for many rows, and draws whatever is not `given`.
 
-    def __init__(self, outputs: Sequence[Node], given: Mapping[Node, Array], rows: int) -> None:
-        self.rows, self.resolve = rows, Resolver()
-        self.given: Values = {}
+    A variable in `apart` is returned as a second value, of which that much is known. Nothing
+    else depends on that value.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        rows: int,
+        given: Mapping[Node, Known] | None = None,
+        apart: Mapping[Node, Known | None] | None = None,
+    ) -> None:
+        self.rows, self.resolve, self.inputs = rows, Resolver(), Inputs()
         self.variables: dict[Node, RandomVariable] = {}  # by the input that holds their draws
-        self.misfits: dict[Node, str] = {}  # reported only if an output needs them
-        for node, values in given.items():
+        self.parts: dict[Node, tuple[Node, Known]] = {}  # what is known of those
+        given, apart, memo, own = given or {}, apart or {}, self.resolve.memo, {}
+        for node, known in given.items():
             if variable_of(node) is None:
-                self.resolve.memo[node] = self._hold(node, values.shape[1:], values)
-        for variable in ancestry(outputs):
-            self._add(variable, given)
-        self.outputs = [self.resolve.named(node) for node in outputs]
-        self._plan(outputs)
+                memo[node] = self.inputs.add(node, known)
+        for declared in ancestry(outputs):
+            variable, node = self.resolve.unconditioned(declared), declared.node
+            memo.update(self._add(declared, variable, given.get(node)))
+            if node in apart:
+                own.update(self._add(declared, variable, apart[node]))
+        self.outputs = [own[x] if x in own else self.resolve.named(x) for x in outputs]
+        self._keep_needed([x for x in outputs if x not in own])
 
-    def _hold(self, like: Node, shape: tuple[int, ...], values: Array) -> Node:
-        node = placeholder(repr(like), shape, like.dtype)
-        self.given[node] = values
-        if values.shape[1:] != shape:
-            self.misfits[node] = (
-                f"{like!r} has shape {values.shape[1:]} in the trace, but {shape} in the model. "
-                f"To draw it afresh from its prior, give sample_vars=[{like.name!r}, ...]."
-            )
-        return node
-
-    def _add(self, declared: RandomVariable, given: Mapping[Node, Array]) -> None:
-        variable, memo = self.resolve.unconditioned(declared), self.resolve.memo
-        shape = variable.dist.shape
-        if declared.node in given:
-            memo[declared.node] = self._hold(declared.node, shape, given[declared.node])
-            return
-        whole = memo[declared.node] = placeholder(declared.name, shape, declared.node.dtype)
-        self.variables[whole] = variable
+    def _add(
+        self, declared: RandomVariable, variable: RandomVariable, known: Known | None
+    ) -> dict[Node, Node]:
+        """Return the values of a variable and of its parts."""
+        node, shape = declared.node, variable.dist.shape
+        if known is not None and known.mask is None:
+            value = self.inputs.add(node, known)
+        else:
+            value = placeholder(declared.name, shape, node.dtype)
+            self.variables[value] = variable
+            if known is not None:
+                self.parts[value] = self.inputs.add(node, known), known
+                self.inputs.sources[value] = node, known
+        values = {node: value}
         if declared.gaps is not None and declared.gaps.shape == shape:
             for part in declared.parts:
                 mask = selection(part)
-                value = whole[mask] if mask.ndim else whole[None]
-                if part.node in given:
-                    value = self._hold(part.node, value.shape, given[part.node])
-                self.resolve.bind(part, value)
-            if not any(part.node in given for part in declared.parts):
-                memo[declared.node] = whole
+                values[part.node] = value[mask] if mask.ndim else value[None]
+        return values
 
-    def _plan(self, written: Sequence[Node]) -> None:
+    def _keep_needed(self, written: Sequence[Node]) -> None:
         """Keep only the draws that the outputs need."""
-        needed = set(toposort(self.outputs))
+        roots, needed = list(self.outputs), set(toposort(self.outputs))
         for node, variable in reversed(self.variables.items()):
             if node in needed:
-                needed.update(toposort(variable.expressions(), needed))
-        for node in needed & self.misfits.keys():
-            raise ValueError(self.misfits[node])
+                roots += (sources := [*variable.expressions(), *self.parts.get(node, ())[:1]])
+                needed.update(toposort(sources, needed))
+        self.given = self.inputs.checked(toposort(roots))
         self.variables = {node: x for node, x in self.variables.items() if node in needed}
-        self.given = {node: values for node, values in self.given.items() if node in needed}
         self.is_noisy = KEY in needed
         known = {*self.given, KEY}
-        self.draws = [_Draw(x, node, known, self.rows) for node, x in self.variables.items()]
+        self.draws = [
+            _Draw(x, node, self.parts.get(node), known, self.rows)
+            for node, x in self.variables.items()
+        ]
         sources = [y for x in self.variables.values() for y in variable_of(x.node).expressions()]  # type: ignore[union-attr]
+        self.doubts = [
+            known.doubt  # data may have been folded into other constants, so look for it as written
+            for x, (like, known) in self.inputs.sources.items()
+            if known.doubt and (x in needed or like in set(toposort([*written, *sources])))
+        ]
         checks = self.resolve.index_checks([*written, *sources])
         self.checks = [(name, x.all()) for name, x in checks if known.issuperset(inputs_of([x]))]
         self.last = Evaluator([*self.outputs, *(x for _, x in self.checks)], known, self.rows)

@@ -1,16 +1,22 @@
 """The log-likelihood of each observation at each draw, for comparing models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppmh import advice
-from ppmh.graph import INT, Node, inputs_of, placeholder
+from ppmh import math as m
+from ppmh.distributions import Distribution
+from ppmh.graph import INT, Array, Node, placeholder, toposort
 from ppmh.graph.control import KEY
 from ppmh.model import Model, modelcontext
+from ppmh.model.imputation import events_at, missing_events, selection
 from ppmh.model.resolver import Resolver
-from ppmh.prediction.forward import ancestry, check_indices
+from ppmh.model.variables import RandomVariable, variable_of
+from ppmh.prediction.forward import Inputs, check_indices
+from ppmh.prediction.known import Fit, Known, ancestry
+from ppmh.prediction.partial import marginal_density
 from ppmh.prediction.rows import Evaluator, Values, in_chunks
 from ppmh.prediction.traces import Trace
 from ppmh.results.inference_data import SAMPLE_DIMS, extended
@@ -28,6 +34,8 @@ def compute_log_likelihood(
 ) -> Any:
     """Add the group `log_likelihood`, which `az.loo` and `az.compare` need, and return `idata`.
 
+    Gaps in the data are integrated out, and observations that are wholly missing are left out.
+
     Args:
         idata: The result of sampling.
         var_names: Observed variables; all by default.
@@ -40,21 +48,36 @@ def compute_log_likelihood(
     model = modelcontext(model)
     trace = Trace(idata, sample_dims, model)
     nodes = _observed(model, var_names)
-    resolve, densities, free = Resolver(), {}, {}
+    fit, inputs, resolve = Fit(model, trace), Inputs(), Resolver()
+    densities, present = {}, {}
     for whole in ancestry(nodes):
+        if whole.observed is None:
+            resolve.unconditioned(whole)  # raises if its shape does not fit the data
+            known = fit.stored(whole.node) if whole.node in trace else None
+            resolve.bind(whole, inputs.add(whole.node, _complete(whole, known, trace)))
+            continue
         for part in whole.parts or [whole]:
             variable = resolve.conditioned(part)
             if variable.observed is None:
-                value = placeholder(part.name, variable.dist.shape, part.node.dtype)
-                resolve.bind(part, value)
-                free[value] = part.node
-            elif part.node in set(nodes):
-                densities[part.name] = variable.dist.logp(variable.observed)
-    sources = [x for node in nodes for x in model.variables[node].expressions()]
+                resolve.bind(part, placeholder(part.name, part.node.shape, part.node.dtype))
+        if whole.gaps is not None:
+            value = inputs.add(whole.node, _complete(whole, fit.observed(whole), trace))
+            resolve.memo[whole.node] = value
+            for part in whole.parts:
+                mask = selection(part)
+                resolve.memo[part.node] = value[mask] if mask.ndim else value[None]
+        if whole.node not in set(nodes):
+            continue
+        if whole.gaps is None:
+            densities[whole.name] = variable.dist.logp(variable.observed)
+        else:
+            dist, data = resolve.unconditioned(whole).dist, resolve(whole.observed).attr
+            densities[whole.name], present[whole.name] = _observed_part(whole.name, dist, data)
+    sources = [x for node in nodes for x in model.declared[node].expressions()]
     checks = [(name, inside.all()) for name, inside in resolve.index_checks(sources)]
     outputs = [*densities.values(), *(inside for _, inside in checks)]
-    given = {x: _draws(trace, free[x], x) for x in inputs_of(outputs) if x in free}
-    if KEY in set(inputs_of(outputs)):  # a noisy black box; no seed is taken, so this repeats
+    given = inputs.checked(order := toposort(outputs))
+    if KEY in set(order):  # a noisy black box; no seed is taken, so this repeats
         given[KEY] = np.random.default_rng(0).integers(2**63, size=trace.rows, dtype=INT)
     evaluator = Evaluator(outputs, given, trace.rows)
 
@@ -68,14 +91,19 @@ def compute_log_likelihood(
     arrays = in_chunks(
         work, wanted, trace.rows, evaluator.widest, evaluator.calls_python, progressbar
     )
-    result = trace.labelled(model, dict(zip(densities, arrays, strict=True)))
+    result = _labelled(trace, dict(zip(densities, arrays, strict=True)), present)
     return extended(idata, {"log_likelihood": result}) if extend_inferencedata else result
 
 
 def _observed(model: Model, var_names: Any) -> list[Node]:
-    observed = model.observed_RVs
-    nodes = observed if var_names is None else model.nodes_named(var_names)
-    if others := [node for node in nodes if node not in observed]:
+    def whole(node: Node) -> Node:
+        variable = variable_of(node)
+        is_seen_part = variable and variable.whole and variable.observed is not None
+        return variable.whole.node if is_seen_part else node  # type: ignore[union-attr]
+
+    observed = [whole(node) for node in model.observed_RVs]
+    nodes = observed if var_names is None else [whole(x) for x in model.nodes_named(var_names)]
+    if others := [node for node in nodes if node not in set(observed)]:
         raise ValueError(f"{others[0]!r} is not observed. The observed variables are {observed}.")
     if not nodes:
         raise ValueError(
@@ -85,12 +113,66 @@ def _observed(model: Model, var_names: Any) -> list[Node]:
     return nodes
 
 
-def _draws(trace: Trace, node: Node, like: Node) -> Any:
-    if node not in trace:
-        raise ValueError(f"The trace lacks {node!r}. Keep it in `var_names` when sampling.")
-    if (values := trace[node]).shape[1:] != like.shape:
-        raise ValueError(
-            f"{node!r} has shape {values.shape[1:]} in the trace, but {like.shape} in the model. "
-            "Restore the data that it was fitted to, with pm.set_data."
+def _complete(variable: RandomVariable, known: Known | None, trace: Trace) -> Known:
+    """Return what is known of a variable if that is all of it, and else the reason to refuse."""
+    if known is not None and known.mask is None and not known.error:
+        return known
+    if known is None:
+        error = f"The trace lacks {variable.name}. Keep it in `var_names` when sampling."
+    else:
+        lacking = "elements" if variable.observed is None else "gaps"
+        error = (
+            f"{variable.name!r} has {lacking} that the trace has no draws of. Restore the data and "
+            "labels that it was fitted to, with pm.set_data, or keep it in `var_names`."
         )
-    return values
+    return Known(np.empty((trace.rows, 0)), error=error)
+
+
+def _observed_part(name: str, dist: Distribution, data: Array) -> tuple[Node, Array]:
+    """Return the log-density of each event that has any data, and which events those are."""
+    gaps = np.isnan(data)
+    present = np.asarray(~gaps.all(tuple(range(len(dist.batch_shape), data.ndim))))
+    seen = events_at(dist, present)
+    if missing_events(gaps, dist) is not None:
+        return seen.logp(data[present]), present
+    try:
+        return m.guard(seen.valid(), marginal_density(seen, data[present])), present
+    except NotImplementedError as error:
+        raise NotImplementedError(
+            f"The observed part of {name!r} has no log-likelihood in closed form. {error} Mark "
+            "whole values as missing, or score only other variables, with `var_names`."
+        ) from None
+
+
+def _labelled(trace: Trace, arrays: dict[str, Array], present: Mapping[str, Array]) -> Any:
+    """Return densities as a dataset, with labels for only those events that are `present`.
+
+    ArviZ would count a stand-in for a missing event as an observation.
+    """
+    for name, mask in present.items():
+        if mask.all():
+            arrays[name] = arrays[name].reshape(trace.rows, *mask.shape)
+    partial = {name: mask for name, mask in present.items() if not mask.all()}
+    result = trace.labelled({name: x for name, x in arrays.items() if name not in partial})
+    for name, mask in partial.items():
+        named = trace.declared_dims.get(name) or [None] * mask.ndim
+        dims = [dim or f"{name}_dim_{i}" for i, dim in enumerate(named[: mask.ndim])]
+        places = np.nonzero(mask)
+        used = [np.unique(index) for index in places]
+        is_grid = mask[np.ix_(*used)].all()
+        flat, coords = f"{name}_observed", {}
+        for dim, index in zip(dims, used if is_grid else places, strict=True):
+            labels = trace.model.coords.get(dim)
+            labels = index if labels is None else labels.array[index]
+            if dim in result.coords and not (is_grid and np.array_equal(result[dim], labels)):
+                dim = f"{name}_{dim}"  # one dimension cannot have two sets of labels
+            coords[dim] = (dim if is_grid else flat, labels)
+        shape = tuple(map(len, used)) if is_grid else (-1,)
+        own = tuple(coords) if is_grid else (flat,)
+        result[name] = ((*trace.dims, *own), arrays[name].reshape(trace.shape + shape))
+        result = result.assign_coords(coords if is_grid else coords | {flat: np.arange(mask.sum())})
+    if partial:
+        indexes = trace.draws.indexes
+        lacking = [dim for dim in trace.dims if dim in indexes and dim not in result.indexes]
+        result = result.assign_coords({dim: trace.draws.coords[dim] for dim in lacking})
+    return result

@@ -1,11 +1,13 @@
 """Prior and posterior prediction."""
 
 import logging
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ppmh import advice
+from ppmh._errors import warn
 from ppmh._validation import whole_number
 from ppmh.distributions import Distribution
 from ppmh.graph import BOOL, INT, Array, Node, as_node, descendants, toposort
@@ -13,8 +15,9 @@ from ppmh.graph.reductions import COUNT
 from ppmh.model import Model, modelcontext
 from ppmh.model.declaration import declare
 from ppmh.model.dims import Dimensions
-from ppmh.model.variables import variable_of
-from ppmh.prediction.forward import Simulation, ancestry
+from ppmh.model.variables import RandomVariable, variable_of
+from ppmh.prediction.forward import Simulation
+from ppmh.prediction.known import Fit, Known, ancestry, predictors
 from ppmh.prediction.traces import Trace
 from ppmh.results.inference_data import data_groups, dataset, extended, inference_data
 
@@ -22,7 +25,7 @@ _log = logging.getLogger("ppmh")
 
 
 class ImplicitFreezeWarning(UserWarning):
-    """A variable keeps its draws from the trace, although what it was fitted under has changed."""
+    """A variable keeps its draws or its data, although what it was fitted under has changed."""
 
 
 def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> Any:
@@ -38,7 +41,7 @@ def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> 
             nodes[id(each)] = _unnamed(each)
         else:
             nodes[id(each)] = as_node(each)
-    results = Simulation([nodes[id(each)] for each in items], {}, draws).run(random_seed)
+    results = Simulation([nodes[id(each)] for each in items], draws).run(random_seed)
     results = [array[0] if draws == 1 else array for array in results]
     return results if listed else results[0]
 
@@ -95,7 +98,7 @@ def sample_prior_predictive(
     everything = model.basic_RVs + model.deterministics
     nodes = _available(everything) if var_names is None else model.nodes_named(var_names)
     _warn_of_potentials(model.potentials)
-    arrays = _simulate(model, Simulation(nodes, {}, draws), nodes, random_seed, False)
+    arrays = _simulate(model, Simulation(nodes, draws), nodes, random_seed, False)
     if not return_inferencedata:
         return arrays
     groups: dict[str, dict[str, Array]] = {"prior": {}, "prior_predictive": {}}
@@ -109,10 +112,10 @@ def sample_prior_predictive(
 
 def _warn_of_potentials(potentials: Sequence[Node]) -> None:
     if potentials:
-        warnings.warn(
+        warn(
             f"Forward draws ignore the potentials {list(potentials)}. To include them, use "
             "pm.sample on a model without the observations.",
-            stacklevel=3,
+            UserWarning,
         )
 
 
@@ -133,13 +136,14 @@ def sample_posterior_predictive(
 ) -> Any:
     """Draw the observed variables once for each draw of a posterior, under the present data.
 
-    Free variables are taken from the trace by name; any that it lacks come from their priors.
+    Free variables are taken from the trace by name and label. New labels and later times are
+    drawn given the fit. An observed variable keeps its data for the variables that it feeds.
 
     Args:
         trace: Inference data, one of its groups, or a list of points.
         model: The model; the open one by default. It need not be the one that was fitted.
         var_names: What to return; by default `sample_vars`, or else the observed variables.
-        sample_vars: Variables to draw afresh, although the trace has them.
+        sample_vars: Variables to draw afresh, although the trace or the data has them.
         freeze_vars: Variables or deterministics to take from the trace, whatever has changed.
         sample_dims: The dimensions that run over draws; chain and draw by default.
         random_seed: An integer or a NumPy generator.
@@ -155,80 +159,102 @@ def sample_posterior_predictive(
     nodes = (fresh or _observables(model)) if var_names is None else model.nodes_named(var_names)
     if not nodes:
         raise ValueError("The model has no observed variable. Name what to draw with `var_names`.")
-    given = _given(model, draws, fresh, frozen)
-    simulation = Simulation(nodes, given, draws.rows)
-    _warn_of_changes(model, draws, simulation, given, fresh, frozen)
+    simulation = Simulation(nodes, draws.rows, *_given(model, draws, nodes, fresh, frozen))
+    _warn_of_changes(model, draws, simulation, fresh)
     arrays = _simulate(model, simulation, nodes, random_seed, progressbar)
     if not return_inferencedata:
         return draws.unflattened(arrays)
 
     data = data_groups(model)
     if predictions:
-        groups = {"predictions": draws.labelled(model, arrays)}
+        groups = {"predictions": draws.labelled(arrays)}
         if "constant_data" in data:
             groups["predictions_constant_data"] = data["constant_data"]
         data = {}
     else:
-        groups = {"posterior_predictive": draws.labelled(model, arrays)}
+        groups = {"posterior_predictive": draws.labelled(arrays)}
     return extended(trace, groups, data) if extend_inferencedata else inference_data(groups | data)
 
 
-def _given(model: Model, trace: Trace, fresh: list[Node], frozen: list[Node]) -> dict[Node, Array]:
-    """Return the rows of everything that is taken from the trace."""
-    fresh_set = set(fresh)
+def _given(
+    model: Model, trace: Trace, outputs: list[Node], fresh: list[Node], frozen: list[Node]
+) -> tuple[dict[Node, Known], dict[Node, Known | None]]:
+    """Return what is known of each value, and of the predictors' own predictions."""
+    redrawn, kept = set(fresh), set(frozen)
     for node in fresh:
         if node in model.data_vars:
             raise ValueError(f"`sample_vars` names the data {node!r}. Use pm.set_data for that.")
+    feeding = predictors(model)
     for node in frozen:
-        if node in fresh_set or node not in trace:
-            reason = "is also in `sample_vars`" if node in fresh_set else "is not in the trace"
+        has_data = node in feeding or bool(getattr(variable_of(node), "parts", None))
+        has_data = has_data and node not in model.free_RVs
+        if node in redrawn or not (node in trace or has_data):
+            reason = "is also in `sample_vars`" if node in redrawn else "is not in the trace"
             raise ValueError(f"{node!r} cannot be in `freeze_vars`: it {reason}.")
-    free = [node for node, variable in model.declared.items() if variable.observed is None]
-    kept = [node for node in free if node in trace and node not in fresh_set]
+    fit = Fit(model, trace, redrawn)
+    given = {x: fit.stored(x, True) for x in frozen if variable_of(x) is None}
+    apart: dict[Node, Known | None] = {}
+    for variable in ancestry(outputs):
+        node = variable.node
+        if node in redrawn:
+            continue
+        if variable.observed is None:
+            known = fit.stored(node, node in kept) if node in trace else None
+        elif node in kept or node in feeding or kept & {x.node for x in variable.parts}:
+            known = _kept_data(fit, variable, node in feeding, redrawn, kept)
+            if not {node, *(x.node for x in variable.parts)} & (kept | redrawn):
+                apart[node] = fit.continued(variable)
+        else:
+            known = fit.continued(variable)
+        if known is not None:
+            given[node] = known
 
     # A deterministic is computed again, unless the trace has it but lacks its unchanged sources.
-    lacking = {node for node in free if node not in trace} - fresh_set
-    changed = {*fresh, *trace.changed_data(model), *(set(model.declared) - set(free))}
-    if lacking:
+    free = {node for node, variable in model.declared.items() if variable.observed is None}
+    if lacking := {node for node in free if node not in trace} - redrawn:
+        changed = {*fresh, *trace.changed_data, *(model.declared.keys() - free)}
         order = toposort(model.deterministics)
-        stored = descendants(order, lacking) - descendants(order, changed)
-        kept += [node for node in model.deterministics if node in stored and node in trace]
-    return {node: trace[node] for node in (*kept, *frozen)}
+        stored = descendants(order, lacking) - descendants(order, changed) - kept
+        found = {x: fit.stored(x) for x in model.deterministics if x in stored and x in trace}
+        given |= {node: known for node, known in found.items() if not known.error}
+    return given, apart
 
 
-def _warn_of_changes(
-    model: Model,
-    trace: Trace,
-    simulation: Simulation,
-    given: Mapping[Node, Array],
-    fresh: list[Node],
-    frozen: list[Node],
-) -> None:
+def _kept_data(
+    fit: Fit, variable: RandomVariable, is_predictor: bool, redrawn: set[Node], kept: set[Node]
+) -> Known | None:
+    """Return an observed variable's data and fitted gaps, less any part that is to be drawn."""
+    if variable.node in kept and variable.node in fit.trace:
+        return fit.stored(variable.node, True)
+    known = fit.observed(variable)
+    if known is None or known.data is None or known.slots is None:
+        return known
+    is_kept = is_predictor or variable.node in kept
+    for part in variable.parts:
+        if part.node in redrawn or not (is_kept or part.node in kept):
+            if part.observed is None:
+                known.slots = np.full(known.shape, -1)
+            else:
+                known.data = np.full(known.shape, np.nan)
+            known.mask = ~np.isnan(known.data) | (known.slots >= 0)
+    if variable.node in kept and known.mask is None:
+        known.doubt = ""
+    return known
+
+
+def _warn_of_changes(model: Model, trace: Trace, simulation: Simulation, fresh: list[Node]) -> None:
     """Warn where draws from the trace, or the lack of them, are probably not what was meant."""
-    changed, fitted = {*fresh, *trace.changed_data(model)}, trace.group("observed_data")
-    for node in given.keys() - set(frozen):
-        variable = variable_of(node)
-        if variable is None or simulation.resolve.memo.get(node) not in simulation.given:
-            continue
-        causes = [x for x in toposort(variable.expressions()) if x in changed]
-        if causes or trace.has_other_labels(model, node):
-            warnings.warn(
-                f"{node!r} keeps its draws from the trace, although {causes or 'its labels'} "
-                "changed. Put it in `sample_vars` to draw it afresh, or in `freeze_vars`.",
-                ImplicitFreezeWarning,
-                stacklevel=3,
-            )
+    for doubt in dict.fromkeys(simulation.doubts):
+        warn(doubt, ImplicitFreezeWarning)
     drawn = {variable.node: variable for variable in simulation.variables.values()}
-    informed = {x.node for x in ancestry(y for y in model.observed_RVs if y.name in fitted)}
-    lost = [
-        node
-        for node, variable in drawn.items()
-        if variable.observed is None and node in informed and node not in changed
-    ]
+    lost = [x for x, each in drawn.items() if each.observed is None and x not in trace]
     if lost:
-        warnings.warn(
-            f"The trace lacks {lost}, so they are drawn from their priors. Keep them in "
-            "`var_names` when sampling, or list them in `sample_vars` if that is meant.",
-            stacklevel=3,
-        )
+        fitted = ancestry(y for y in model.observed_RVs if y.name in trace.observed)
+        informed = {x.node for x in fitted} - set(fresh)
+        if lost := [node for node in lost if node in informed]:
+            warn(
+                f"The trace lacks {lost}, so they are drawn from their priors. Keep them in "
+                "`var_names` when sampling, or list them in `sample_vars` if that is meant.",
+                UserWarning,
+            )
     _warn_of_potentials([x for x in model.potentials if not drawn.keys().isdisjoint(toposort([x]))])

@@ -89,7 +89,7 @@ def test_prediction_on_new_rows_ignores_the_old_gaps():
     with pm.Model():
         pm.Normal("y", pm.Normal("b") * pm.Data("x", [1, 1, 1]), observed=[1, np.nan, 3])
         result = pm.compute_log_likelihood(pm.sample(random_seed=1))
-        assert result.log_likelihood["y_observed"].shape == (4, 1000, 2)
+        assert result.log_likelihood["y"].shape == (4, 1000, 2)
         for x in (np.array([3, 6, 9]), np.array([2, 3])):
             pm.set_data({"x": x})
             new = pm.sample_posterior_predictive(result, predictions=True, random_seed=1)

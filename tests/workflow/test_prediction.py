@@ -180,21 +180,19 @@ def test_a_trace_that_lacks_a_variable(fitted):
             pm.compute_log_likelihood(nothing)
 
 
-def test_new_groups_are_drawn_only_when_asked_for():
+def test_new_groups_are_drawn_given_the_fit():
     with pm.Model(coords={"group": ["a", "b"]}) as model:
         effect = pm.Normal("effect", pm.Normal("mean"), 1, dims="group")
         pm.Normal("y", effect, 1, observed=[3, 3], dims="group")
         result = pm.sample(random_seed=1)
         model.set_dim("group", 2, ["c", "d"])
-        with pytest.warns(pm.ImplicitFreezeWarning, match="effect.*labels"):
-            pm.sample_posterior_predictive(result)
         kept = pm.sample_posterior_predictive(result, freeze_vars=["effect"], random_seed=1)
-        model.set_dim("group", 3, ["c", "d", "e"])
-        with pytest.raises(ValueError, match=r"\(2,\) in the trace.*sample_vars=\['effect'"):
-            pm.sample_posterior_predictive(result)
+        model.set_dim("group", 3, ["c", "b", "e"])
+        mixed = pm.sample_posterior_predictive(result, random_seed=1)
         new = pm.sample_posterior_predictive(result, sample_vars=["effect", "y"], random_seed=1)
     assert_mean(kept.posterior_predictive["y"], 2.25)
-    assert_moments(new.posterior_predictive["y"].sel(group="e"), 1.5, 2.5)
+    assert_mean(mixed.posterior_predictive["y"], np.array([1.5, 2.25, 1.5]))
+    assert_moments(new.posterior_predictive["y"].sel(group="b"), 1.5, 2.5)
 
 
 def test_log_likelihood_is_pointwise_and_ranks_models(fitted):
