@@ -46,9 +46,7 @@ _NAMES: dict[str, dict[str, str]] = {
             "Use ArviZ: `import arviz as az`."
         ),
         "to_inference_data predictions_to_inference_data": "Results are already inference data.",
-        "compute_deterministics vectorize_over_posterior": (
-            "Use pm.sample_posterior_predictive(idata, var_names=[...])."
-        ),
+        "vectorize_over_posterior": "Use pm.compute_deterministics(idata, var_names=[...]).",
         "sample_posterior_predictive_w fast_sample_posterior_predictive": (
             "Use pm.sample_posterior_predictive."
         ),

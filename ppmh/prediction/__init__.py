@@ -3,6 +3,7 @@
 from ppmh.prediction.likelihood import compute_log_likelihood
 from ppmh.prediction.predictive import (
     ImplicitFreezeWarning,
+    compute_deterministics,
     draw,
     sample_posterior_predictive,
     sample_prior_predictive,
@@ -10,6 +11,7 @@ from ppmh.prediction.predictive import (
 
 __all__ = [
     "ImplicitFreezeWarning",
+    "compute_deterministics",
     "compute_log_likelihood",
     "draw",
     "sample_posterior_predictive",

@@ -133,6 +133,23 @@ class Fit:
         is_longer = axes and axes[-len(variable.dist.lengths)].has_new
         return self._aligned(node, fitted) if is_longer else None
 
+    def complete(self, variable: RandomVariable) -> Known:
+        """Return the whole of a variable as it was fitted, or else the reason to refuse it."""
+        if variable.observed is not None:
+            known, lacking = self.observed(variable), "gaps"
+        elif variable.node in self.trace:
+            known, lacking = self.stored(variable.node), "elements"
+        else:
+            error = f"The trace lacks {variable.name}. Keep it in `var_names` when sampling."
+            return Known(self.nothing, error=error)
+        if known is not None and known.mask is None:
+            return known
+        error = (
+            f"{variable.name!r} has {lacking} that the trace has no draws of. Restore the data and "
+            "labels that it was fitted to, with pm.set_data, or keep it in `var_names`."
+        )
+        return Known(self.nothing, error=error)
+
     def _bare(self, data: Array) -> Known:
         return Known.of_data(data, np.full(data.shape, -1), self.nothing)
 

@@ -13,9 +13,9 @@ from ppmh.graph.control import KEY
 from ppmh.model import Model, modelcontext
 from ppmh.model.imputation import events_at, missing_events, selection
 from ppmh.model.resolver import Resolver
-from ppmh.model.variables import RandomVariable, variable_of
+from ppmh.model.variables import variable_of
 from ppmh.prediction.forward import Inputs, check_indices
-from ppmh.prediction.known import Fit, Known, ancestry
+from ppmh.prediction.known import Fit, ancestry
 from ppmh.prediction.partial import marginal_density
 from ppmh.prediction.rows import Evaluator, Values, in_chunks
 from ppmh.prediction.traces import Trace
@@ -53,15 +53,14 @@ def compute_log_likelihood(
     for whole in ancestry(nodes):
         if whole.observed is None:
             resolve.unconditioned(whole)  # raises if its shape does not fit the data
-            known = fit.stored(whole.node) if whole.node in trace else None
-            resolve.bind(whole, inputs.add(whole.node, _complete(whole, known, trace)))
+            resolve.bind(whole, inputs.add(whole.node, fit.complete(whole)))
             continue
         for part in whole.parts or [whole]:
             variable = resolve.conditioned(part)
             if variable.observed is None:
                 resolve.bind(part, placeholder(part.name, part.node.shape, part.node.dtype))
         if whole.gaps is not None:
-            value = inputs.add(whole.node, _complete(whole, fit.observed(whole), trace))
+            value = inputs.add(whole.node, fit.complete(whole))
             resolve.memo[whole.node] = value
             for part in whole.parts:
                 mask = selection(part)
@@ -111,21 +110,6 @@ def _observed(model: Model, var_names: Any) -> list[Node]:
             "Use `observed=`, with pm.CustomDist for a density of your own."
         )
     return nodes
-
-
-def _complete(variable: RandomVariable, known: Known | None, trace: Trace) -> Known:
-    """Return what is known of a variable if that is all of it, and else the reason to refuse."""
-    if known is not None and known.mask is None and not known.error:
-        return known
-    if known is None:
-        error = f"The trace lacks {variable.name}. Keep it in `var_names` when sampling."
-    else:
-        lacking = "elements" if variable.observed is None else "gaps"
-        error = (
-            f"{variable.name!r} has {lacking} that the trace has no draws of. Restore the data and "
-            "labels that it was fitted to, with pm.set_data, or keep it in `var_names`."
-        )
-    return Known(np.empty((trace.rows, 0)), error=error)
 
 
 def _observed_part(name: str, dist: Distribution, data: Array) -> tuple[Node, Array]:

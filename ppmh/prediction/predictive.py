@@ -55,7 +55,8 @@ def _simulate(
 ) -> dict[str, Array]:
     named = {str(node.name): node for node in nodes}
     simulation.resolve.check_dims(named, model.named_vars_to_dims, model.coords)
-    _log.info("Drawing %s", [each.name for each in simulation.draws])
+    if simulation.draws:
+        _log.info("Drawing %s", [each.name for each in simulation.draws])
     arrays = zip(named, simulation.run(seed, progressbar), strict=True)
     return {name: x.astype(INT) if x.dtype == BOOL else x for name, x in arrays}
 
@@ -174,6 +175,37 @@ def sample_posterior_predictive(
     else:
         groups = {"posterior_predictive": draws.labelled(arrays)}
     return extended(trace, groups, data) if extend_inferencedata else inference_data(groups | data)
+
+
+def compute_deterministics(
+    dataset: Any,
+    *,
+    var_names: Any = None,
+    model: Model | None = None,
+    sample_dims: Sequence[str] | None = None,
+    merge_dataset: bool = False,
+    progressbar: bool = True,
+    **options: Any,
+) -> Any:
+    """Return a dataset of deterministics, computed from the draws and the data. Nothing is drawn.
+
+    Args:
+        dataset: A result, one of its groups, or a list of points.
+        var_names: Deterministics, or variables with gaps; all by default.
+        model: The model; the open one by default.
+        sample_dims: The dimensions that run over draws; chain and draw by default.
+        merge_dataset: Whether the dataset also holds the draws that were given.
+        progressbar: Whether a run that takes a while shows its progress.
+    """
+    advice.reject_options("compute_deterministics", options)
+    model = modelcontext(model)
+    trace = Trace(dataset, sample_dims, model)
+    nodes = _available(model.deterministics) if var_names is None else model.nodes_named(var_names)
+    fit = Fit(model, trace)
+    simulation = Simulation(nodes, trace.rows, {x.node: fit.complete(x) for x in ancestry(nodes)})
+    _warn_of_changes(model, trace, simulation, [])
+    result = trace.labelled(_simulate(model, simulation, nodes, 0, progressbar))
+    return trace.draws.assign(result.data_vars) if merge_dataset else result
 
 
 def _given(

@@ -89,7 +89,7 @@ def likelihood_names(model: Model, idata_kwargs: Any, recorded: Collection[str])
         )
     if not wanted:
         return []
-    observed = [str(node.name) for node in model.observed_RVs]
+    observed = [(x.whole or x).name for x in model.variables.values() if x.observed is not None]
     names = observed if wanted is True else listed_names(wanted)
     if not names or not set(names) <= set(observed):
         raise ValueError(

@@ -91,6 +91,12 @@ def test_deterministics_that_a_result_lacks_can_be_had(fit):
     posterior = fit.posterior["x_unobserved"].to_dataset()
     with with_predictor([1, NAN, 3]):
         assert_array_equal(predict(posterior, "x", freeze_vars="x")["x"], fit.posterior["x"])
+        posterior["b"] = fit.posterior["b"]
+        again = pm.compute_deterministics(posterior, merge_dataset=True)
+        for name in "x", "mu", "largest", "b":
+            xr.testing.assert_allclose(again[name], fit.posterior[name])
+        with pytest.raises(ValueError, match="lacks b"):
+            pm.compute_deterministics(posterior.drop_vars("b"))
     with pm.Model():
         eta = pm.Normal("b") * pm.Normal("x", observed=[0.0, 1])
         pm.OrderedLogistic("y", eta, [0.0], observed=[0, 1])
@@ -367,6 +373,10 @@ def test_arviz_counts_only_the_observations_that_exist(tmp_path):
             "counts", 3, pm.Dirichlet("p", [1, 1]), observed=[[NAN, NAN], [1, 2], [2, 1]]
         )
         result = pm.sample(300, random_seed=1, idata_kwargs={"log_likelihood": True})
+        named = pm.sample(
+            5, idata_kwargs={"log_likelihood": ["x"]}, compute_convergence_checks=False
+        )
+    assert named.log_likelihood["x"]["row"].values.tolist() == ["a", "c"]
     found = result.log_likelihood
     assert found["x"]["x_row"].values.tolist() == ["a", "c"]
     assert found["grid"]["grid_row"].values.tolist() == ["a", "b", "b", "c"]
