@@ -6,27 +6,30 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposal_check.balance import FEWEST_MOVES, Balance, balance
-from ppmh.proposal_check.harness import Kernel
+from ppmh.proposal_check.harness import ProposalHarness
 from ppmh.proposal_check.reference_density import covering
 
 _PILOT_DRAWS = 1000
 _RARE = 0.01  # a share of candidates that rounding alone may explain
 
 
-class Examination:
-    """`logq(rows)` is the stated density of proposing each row from `point`, if there is one."""
+class ProposalDiagnosis:
+    """What is wrong with a proposal near `point`, as `problems` and `notes`.
+
+    `logq(rows)` is the stated density of proposing each row from `point`, if there is one.
+    """
 
     def __init__(
         self,
-        kernel: Kernel,
+        harness: ProposalHarness,
         point: Array,
         logq: Callable[[Array], Array] | None,
         symmetric: bool,
         draws: int,
         level: float,
     ) -> None:
-        self.kernel, self.point, self.logq, self.symmetric = kernel, point, logq, symmetric
-        self.draws, self.level, self.rng = draws, level, kernel.rng
+        self.harness, self.point, self.logq, self.symmetric = harness, point, logq, symmetric
+        self.draws, self.level, self.rng = draws, level, harness.rng
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.moves = 0
@@ -35,11 +38,11 @@ class Examination:
             self._check_balance()
 
     def _from_point(self, count: int) -> tuple[Array, Array]:
-        self.kernel.error = None
-        candidates, log_hastings = self.kernel(np.tile(self.point, (count, 1)))
+        self.harness.error = None
+        candidates, log_hastings = self.harness(np.tile(self.point, (count, 1)))
         drawn = np.isfinite(candidates).all(axis=1)
-        if not drawn.any() and self.kernel.error:
-            raise self.kernel.error
+        if not drawn.any() and self.harness.error:
+            raise self.harness.error
         return candidates[drawn], log_hastings[drawn]
 
     def _can_return(self) -> bool:
@@ -75,11 +78,14 @@ class Examination:
         return not self.problems
 
     def _neighbourhood(self) -> tuple[Array, Array]:
-        """Return points a few moves away, and moves from them. More elements need more room."""
+        """Return the points of a few rounds of moves, and those of one round more.
+
+        There is a round per element, since a move may change only one.
+        """
         visited = [self.point[None], self.first]
         for _ in range(1 + min(len(self.point), 40)):
             count = max(200, _PILOT_DRAWS // len(self.point))
-            candidates, _ = self.kernel(self.rng.choice(visited[-1], count), scored=False)
+            candidates, _ = self.harness(self.rng.choice(visited[-1], count), scored=False)
             usable = (np.abs(candidates) < 1e100).all(axis=1)
             if usable.any():
                 visited.append(candidates[usable])
@@ -88,15 +94,15 @@ class Examination:
         return np.vstack(visited[:-1] if len(visited) > 2 else visited), visited[-1]
 
     def _check_balance(self) -> None:
-        cloud = covering(*self._neighbourhood())
-        before = cloud.draw(self.rng, self.draws)
-        after, log_hastings = self.kernel(before)
+        reference = covering(*self._neighbourhood())
+        before = reference.draw(self.rng, self.draws)
+        after, log_hastings = self.harness(before)
         usable = np.isfinite(after).all(axis=1)
-        if not usable.all():  # where it cannot start from lies outside any target that it serves
-            usable[usable] = np.isfinite(self.kernel(after[usable], scored=False)[0]).all(axis=1)
+        if not usable.all():  # a point from which it cannot move is outside its support
+            usable[usable] = np.isfinite(self.harness(after[usable], scored=False)[0]).all(axis=1)
         before, after, log_hastings = before[usable], after[usable], log_hastings[usable]
         ratio, key = (
-            cloud.log_density(after) - cloud.log_density(before),
+            reference.log_density(after) - reference.log_density(before),
             int(self.rng.integers(2**63)),
         )
 
@@ -126,18 +132,18 @@ class Examination:
             )
 
     def _check_shape(self) -> Balance | None:
-        """Test whether draws from the point follow `logq`, up to a constant, as their target."""
+        """Test whether draws from the point have the density `logq`, up to a constant."""
         whole = (self.first == np.rint(self.first)).all()
         if self.logq is None or not (whole or np.all(np.diff(np.sort(self.first, 0), axis=0))):
             return None  # some elements stay put or pile up, so no one density describes them
         before, _ = self._from_point(max(self.draws // 4, 1))
         before = before[(before != self.point).any(axis=1)]
-        cloud = covering(self.first[(self.first != self.point).any(axis=1)], before)
-        after = cloud.draw(self.rng, len(before))
+        reference = covering(self.first[(self.first != self.point).any(axis=1)], before)
+        after = reference.draw(self.rng, len(before))
         before, own = before[: len(after)], self.logq(before[: len(after)])
         if len(np.unique(own)) <= 1:
             return None  # a constant says nothing of where the draws may land
-        log_hastings = cloud.log_density(before) - cloud.log_density(after)
+        log_hastings = reference.log_density(before) - reference.log_density(after)
         key = int(self.rng.integers(2**63))
         return balance(before, after, self.logq(after) - own, log_hastings, key, self.level / 2)
 

@@ -38,7 +38,7 @@ def _stand_in_model(point: Mapping[str, Array], proposal: Proposal | None) -> Mo
     return model
 
 
-class Kernel:
+class ProposalHarness:
     """A proposal as the sampler runs it. One that adapts is first warmed up near `point`."""
 
     def __init__(

@@ -8,7 +8,7 @@ _BINS = 32
 _WORTH_ROTATING = 30.0  # the condition number of the correlations
 
 
-class Visited:
+class EmpiricalDensity:
     """The very points that were seen, which respects any constraint on whole numbers."""
 
     def __init__(self, points: Array) -> None:
@@ -47,7 +47,7 @@ class _WholeNumbers:
         return np.where(within, np.log(self.shares / self.widths)[runs], -np.inf)
 
 
-class Cloud:
+class HistogramDensity:
     """Independent histograms along axes that span the points, such as those of a simplex."""
 
     def __init__(self, points: Array) -> None:
@@ -100,10 +100,10 @@ class Cloud:
         return total
 
 
-def covering(points: Array, others: Array) -> Cloud | Visited:
+def covering(points: Array, others: Array) -> HistogramDensity | EmpiricalDensity:
     """Return a distribution over `points` that `others`, drawn like them, often fall into."""
     if (points == np.rint(points)).all():
-        visited = Visited(points)
+        visited = EmpiricalDensity(points)
         if np.isfinite(visited.log_density(others)).sum() > 0.2 * len(others):
             return visited
-    return Cloud(points)
+    return HistogramDensity(points)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._errors import DiscreteVariableError
 from ppmh._validation import whole_number
 from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
 from ppmh.kernel.step import MetropolisHastings
-from ppmh.proposal_check.diagnosis import Examination
-from ppmh.proposal_check.harness import Kernel
+from ppmh.proposal_check.diagnosis import ProposalDiagnosis
+from ppmh.proposal_check.harness import ProposalHarness
 from ppmh.proposals.base import Proposal
 from ppmh.proposals.given.custom import Custom
 from ppmh.proposals.given.from_distribution import as_proposal
-from ppmh.proposals.mixture import Mixture
 
 FALSE_ALARM_RATE = 1e-3
 
@@ -58,12 +58,20 @@ def check_proposal(
         also_at: Further values to look near, such as one beside each bound.
         draws: Trial moves per value. Four times as many show an error half the size.
         random_seed: An integer or a NumPy generator.
+
+    Examples:
+        A step that drifts upwards is not symmetric:
+
+        >>> import ppmh as pm
+        >>> drift = pm.proposals.Custom(lambda rng, x: x + rng.normal(0.5), symmetric=True)
+        >>> bool(pm.check_proposal(drift, at=1.0, draws=2000, random_seed=1))
+        False
     """
     proposal = proposal.proposal if isinstance(proposal, MetropolisHastings) else proposal
     proposal = None if proposal is None else as_proposal(proposal)
     draws, rng = whole_number("draws", draws, 1000), np.random.default_rng(random_seed)
     points = [_point(value) for value in (at, *also_at)]
-    parts = _parts(proposal)
+    parts: Sequence[Proposal | None] = proposal.parts() if proposal else [None]
     level = FALSE_ALARM_RATE / (len(points) * len(parts))
     problems, notes, moves = [], [], 0
     for (number, part), point in itertools.product(enumerate(parts, 1), points):
@@ -77,13 +85,6 @@ def check_proposal(
         notes += [f"{place}: {note}" for note in found.notes]
         moves += found.moves
     return ProposalReport(tuple(problems), tuple(notes), moves)
-
-
-def _parts(proposal: Proposal | None) -> list[Proposal | None]:
-    """Each part of a mixture has its own Hastings term, so each must be right by itself."""
-    if isinstance(proposal, Mixture):
-        return [part for each in proposal.proposals for part in _parts(each)]
-    return [proposal]
 
 
 def _point(value: Any) -> dict[str, Array]:
@@ -100,16 +101,17 @@ def _examine(
     draws: int,
     rng: np.random.Generator,
     level: float,
-) -> Examination:
+) -> ProposalDiagnosis:
     logq = proposal.logq if isinstance(proposal, Custom) else None
     symmetric = isinstance(proposal, Custom) and logq is None
     stated = logq and functools.partial(_stated_density, logq, list(point.values()))
     vector = np.concatenate([x.ravel() for x in point.values()], dtype=FLOAT)
     try:
-        return Examination(Kernel(proposal, point, rng), vector, stated, symmetric, draws, level)
-    except ValueError as error:
-        if "discrete" in str(error):
-            error.add_note("In `at`, integers stand for a discrete variable. Write 1.0 for a real.")
+        return ProposalDiagnosis(
+            ProposalHarness(proposal, point, rng), vector, stated, symmetric, draws, level
+        )
+    except DiscreteVariableError as error:
+        error.add_note("In `at`, integers stand for a discrete variable. Write 1.0 for a real.")
         raise
 
 

@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Node, Noise, as_node
+from ppmh._errors import DiscreteVariableError
+from ppmh.graph import FLOAT, Array, Node, Noise, as_node
 from ppmh.model.joint import Role, Unknown
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.target.point import Point
@@ -56,7 +57,7 @@ class Block:
     def require_continuous(self, proposal: Proposal) -> None:
         for unknown in self.unknowns:
             if unknown.coordinate.dtype != FLOAT:
-                raise ValueError(
+                raise DiscreteVariableError(
                     f"{type(proposal).__name__} needs continuous variables, but {unknown.name!r} "
                     "is discrete. Leave it to the default, or give it a step of its own."
                 )
@@ -126,6 +127,7 @@ class Proposal:
     unconstrained = True  # or else it acts on the variables' own values
     recentres = False  # whether its warm-up fits the re-centring of hierarchical variables
     fits_modes = False  # whether its warm-up gains from seeing chains change between modes
+    tries_neighbours = False  # if so, an integer that never moves is probably just certain
     passes: Any = 1  # candidates per step, each accepted or rejected in turn
     block: Block
 
@@ -144,6 +146,18 @@ class Proposal:
 
     def prepare_for_swaps(self, tuner: Tuner) -> None:
         """Follow a rung's warm-up. Swaps will bring points from modes that it has not seen."""
+
+    def diagnose(self, accepted: Array) -> dict[str, str]:
+        """Return advice by symptom, given the step's acceptance rates by chain and draw.
+
+        That under "acceptance" is a warning by itself. That under "stuck" or "diverging" ends the
+        warning of that symptom, if the run has it.
+        """
+        return {} if self.adapts else {"stuck": "Try other steps, or the default proposal."}
+
+    def parts(self) -> list[Proposal]:
+        """Return the proposals that make the candidates, each with its own Hastings term."""
+        return [self]
 
     def replace(self, **attributes: Any) -> Self:
         """Return a copy with these attributes."""

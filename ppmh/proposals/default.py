@@ -6,11 +6,10 @@ from ppmh.graph import FLOAT, Node, inputs_of, toposort
 from ppmh.graph.control import CALL
 from ppmh.model import Model
 from ppmh.proposals.base import Block, Proposal
-from ppmh.proposals.elementwise.component_jumps import ComponentJumps
 from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
-from ppmh.proposals.elementwise.prior_draws import PriorJumps, needs_jumps
+from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
 from ppmh.target.build import build_target

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.graph import Node, Noise, as_array
+from ppmh.graph import Array, Node, Noise, as_array
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner, interleave
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.given.from_distribution import as_proposal
@@ -41,10 +41,19 @@ class Mixture(Proposal):
         self.unconstrained = any(each.unconstrained for each in self.proposals)
         self.recentres = any(each.recentres for each in self.proposals)
         self.fits_modes = any(each.fits_modes for each in self.proposals)
+        self.tries_neighbours = any(each.tries_neighbours for each in self.proposals)
 
     @property
     def adapts(self) -> bool:
         return any(each.adapts for each in self.proposals)
+
+    def diagnose(self, accepted: Array) -> dict[str, str]:
+        advice = {k: x for each in self.proposals for k, x in each.diagnose(accepted).items()}
+        # The rate is that of all the parts together, so it says nothing of one.
+        return {k: x for k, x in advice.items() if k != "acceptance" or len(self.proposals) == 1}
+
+    def parts(self) -> list[Proposal]:
+        return [part for each in self.proposals for part in each.parts()]
 
     def _changed(self, proposals: list[Proposal]) -> Proposal:
         return self if proposals == self.proposals else self.replace(proposals=proposals)

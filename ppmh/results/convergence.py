@@ -1,7 +1,7 @@
 """The checks at the end of a run. Each cause has one warning, which says what to do."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,19 @@ from ppmh.graph import FLOAT, Array
 from ppmh.kernel.kernel import Kernel
 from ppmh.model.joint import Role
 from ppmh.proposals.base import Proposal
-from ppmh.proposals.elementwise.colouring import ElementwiseProposal
-from ppmh.proposals.elementwise.fixed_total import Exchange
-from ppmh.proposals.given.random_walk import RandomWalk
 from ppmh.results.collapse import HUGE, collapsed
 from ppmh.results.fast_diagnostics import FEWEST_DRAWS, Screening
 from ppmh.target.target import Target
 
 GOOD_RHAT = 1.01
 _ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
-_MOST_EXACT = 40  # elements that ArviZ is asked about
-_TOO_BOLD, _TOO_TIMID = 0.1, 0.7  # a fixed walk's acceptance rate
+_MOST_EXACT = 40  # elements whose exact figures are computed
+
+
+class _Step(NamedTuple):
+    proposal: Proposal
+    rates: Array  # of acceptance, by chain
+    advice: Mapping[str, str]  # by symptom
 
 
 def _some(items: Iterable[Any], most: int = 5) -> str:
@@ -56,11 +58,19 @@ def _doubts(
     if length < FEWEST_DRAWS:
         yield f"{length} draws per chain are too few to check for convergence. Raise `draws`."
         return
-    rates = stats["accepted"].reshape(chains, length, -1).mean(axis=1)
-    steps = list(zip(kernel.proposals, rates.T, strict=False))
+    accepted = np.moveaxis(stats["accepted"].reshape(chains, length, -1), 2, 0)
+    pairs = zip(kernel.proposals, accepted, strict=True)
+    steps = [_Step(each, rates.mean(axis=1), each.diagnose(rates)) for each, rates in pairs]
     target = kernel.layout.target
     drifting = _drifting(target, steps, draws, stats["lp"])
-    if not drifting and (ends := collapsed(target, draws)):
+    if drifting:
+        yield (
+            f"The chains drift in {_some(drifting)} and do not settle, so the posterior may be "
+            "improper. Give each a proper prior, or check that your density has a finite "
+            "integral. If it has, R-hat and ESS are still poor: raise `tune` and `draws`."
+        )
+        return
+    if ends := collapsed(target, draws):
         places = _some(f"{name} to {end:g}" for name, end in ends.items())
         yield (
             f"The chains collapse at the end of a range: {places}. "
@@ -69,47 +79,38 @@ def _doubts(
             "data, or give a prior that vanishes at that end, such as a LogNormal."
         )
         return
-    stuck = {} if drifting else _stuck(target, steps, draws)  # as they are after overflow
-    if stuck:
+    if stuck := _stuck(target, steps, draws):
         which = np.flatnonzero(np.any(list(stuck.values()), axis=0))
-        fixed = [p for p, _ in steps if not p.adapts]
-        is_fixed = any(unknown.name in stuck for p in fixed for unknown in p.block.unknowns)
+        own = [x for x in steps if any(u.name in stuck for u in x.proposal.block.unknowns)]
         yield (
             f"Chains {_some(which, 16)} are stuck: {_some(stuck)} never moved in {length} draws, "
             "so the summary, ESS and R-hat mean nothing. Check the start, and that the density is "
-            "positive and finite around it."
-            + (" Try other steps, or the default proposal." if is_fixed else "")
+            f"positive and finite around it.{_remedies(own, 'stuck')}"
         )
-    if drifting:
-        yield (
-            f"The chains drift in {_some(drifting)} and do not settle, so the posterior may be "
-            "improper. Give each a proper prior, or check that your density has a finite "
-            "integral. If it has, R-hat and ESS are still poor: raise `tune` and `draws`."
-        )
-    for proposal, rate in steps:
-        if not drifting and (advice := _walk_advice(proposal, rate.mean(), chains * length)):
-            yield advice
-    if not stuck and not drifting:  # either would explain any R-hat and ESS
+    yield from (step.advice["acceptance"] for step in steps if "acceptance" in step.advice)
+    if not stuck:  # which would explain any R-hat and ESS
         yield from poor_mixing(Screening(draws), chains, length, "swap_rate" in stats)
 
 
-def _stuck(
-    target: Target, steps: Sequence[tuple[Proposal, Array]], draws: Mapping[str, Array]
-) -> dict[str, Array]:
+def _remedies(steps: Sequence[_Step], symptom: str) -> str:
+    return "".join(dict.fromkeys(f" {x.advice[symptom]}" for x in steps if symptom in x.advice))
+
+
+def _stuck(target: Target, steps: Sequence[_Step], draws: Mapping[str, Array]) -> dict[str, Array]:
     """Return, by variable, the chains in which it should have moved and did not."""
-    still = {name: _still(draws[name]) for name in _names(target) if name in draws}
+    names = [u.name for u in target.unknowns.values() if u.value.size and u.name in draws]
+    still = {name: _still(draws[name]) for name in names}
     everything = [*still.values()]
-    # One discrete unknown can rightly be certain. Several that all stand still are locked.
+    # One constant discrete unknown may be certain. If all of several are, they block each other.
     frozen = np.hstack(everything).all(axis=1) if sum(x.shape[1] for x in everything) > 1 else False
     stuck = {}
-    for proposal, rate in steps:
+    for proposal, rate, _ in steps:
         unknowns = [u for u in proposal.block.unknowns if u.value.size]
         idle = np.all([still[u.name].all(axis=1) if u.name in still else rate == 0
                        for u in unknowns], axis=0)  # fmt: skip
-        tries_neighbours = isinstance(proposal, ElementwiseProposal | Exchange)
         for unknown in unknowns:
             if unknown.value.dtype != FLOAT:
-                chains = idle & frozen if tries_neighbours else idle
+                chains = idle & frozen if proposal.tries_neighbours else idle
             elif unknown.name not in still:
                 chains = rate == 0
             elif unknown.coordinate.size == unknown.value.size:
@@ -121,10 +122,6 @@ def _stuck(
     return stuck
 
 
-def _names(target: Target) -> list[str]:
-    return [unknown.name for unknown in target.unknowns.values() if unknown.value.size]
-
-
 def _still(draws: Array) -> Array:
     """Return, by chain and element, whether all draws are equal."""
     flat = draws.reshape(*draws.shape[:2], -1)
@@ -133,33 +130,25 @@ def _still(draws: Array) -> Array:
 
 
 def _drifting(
-    target: Target, steps: Sequence[tuple[Proposal, Array]], draws: Mapping[str, Array], lp: Array
+    target: Target, steps: Sequence[_Step], draws: Mapping[str, Array], lp: Array
 ) -> list[str]:
     """Name the variables that have no proper prior, and that run away or spread without end."""
     flat = {t.name for t in target.terms if t.role is Role.PRIOR and t.total.is_constant}
     found = []
-    for proposal, rate in steps:
+    for proposal, _, advice in steps:
         for unknown in proposal.block.unknowns:
-            if unknown.name not in draws or not unknown.value.size:
+            may_be_improper = unknown.name in flat or isinstance(unknown.dist, Flat | CustomDist)
+            if not (may_be_improper and unknown.name in draws and unknown.value.size):
                 continue
-            values = draws[unknown.name]
-            if unknown.name in flat or isinstance(unknown.dist, Flat | CustomDist):
-                # A badly scaled walk spreads slowly too, but there the density still changes.
-                is_fit = (
-                    not isinstance(proposal, RandomWalk) or _TOO_BOLD < rate.mean() < _TOO_TIMID
-                )
-                spread = _spread(values)
-                if (
-                    _is_huge(values)
-                    or (is_fit and spread > 0.7)
-                    or (spread > 0.5 and _is_level(values, lp))
-                ):
-                    found.append(unknown.name)
+            spread = _spread(values := draws[unknown.name])
+            # A badly scaled walk diffuses too, but then the density changes with each move.
+            if (
+                not (np.abs(values[:, -1]) < HUGE).all()
+                or (spread > 0.7 and "acceptance" not in advice)
+                or (spread > 0.5 and _is_level(values, lp))
+            ):
+                found.append(unknown.name)
     return found
-
-
-def _is_huge(draws: Array) -> bool:
-    return not (np.abs(draws[:, -1]) < HUGE).all()
 
 
 def _is_level(draws: Array, lp: Array) -> bool:
@@ -169,7 +158,7 @@ def _is_level(draws: Array, lp: Array) -> bool:
 
 
 def _spread(draws: Array) -> float:
-    """Return how far an element goes in long times: 1 for free diffusion, 0.2 once settled."""
+    """Compare the distance covered at a long lag with diffusion's: 1 if free, 0.2 if settled."""
     marks = draws[:, :: max(1, draws.shape[1] // 128)].astype(FLOAT)
     lag = marks.shape[1] // 6
     if lag < 10:
@@ -177,35 +166,6 @@ def _spread(draws: Array) -> float:
     with np.errstate(all="ignore"):
         near, far = (np.square(marks[:, k:] - marks[:, :-k]).mean(axis=(0, 1)) for k in (1, lag))
         return float(np.sqrt(np.nan_to_num(far / (lag * near))).max())
-
-
-def _walk_advice(proposal: Proposal, rate: float, trials: int) -> str | None:
-    """Return a better scale for a fixed walk whose acceptance rate is far from useful."""
-    if not isinstance(proposal, RandomWalk) or _TOO_BOLD <= rate <= _TOO_TIMID:
-        return None
-    block = proposal.block
-    is_discrete = any(unknown.value.dtype != FLOAT for unknown in block.unknowns)
-    if trials < 100 or (is_discrete and (rate > _TOO_TIMID or proposal.increment is not None)):
-        return None
-    from scipy.special import stdtrit
-
-    # On a round normal in d dimensions, a normal step of scale s is accepted with probability
-    # 2 P(t < -s √d / 2), where t is Student's with d degrees of freedom.
-    wanted, seen = 0.234 + 0.15 / block.size, np.clip(rate, 0.5 / trials, 1 - 0.5 / trials)
-    factor = stdtrit(block.size, wanted / 2) / stdtrit(block.size, seen / 2)
-    if proposal.increment is not None:
-        fix = f"Multiply its increments by about {factor:.2g}"
-    elif proposal.cov is not None:
-        fix = f"Multiply `cov` by about {factor**2:.2g}"
-    elif proposal.scale.ndim:
-        fix = f"Multiply `scale` by about {factor:.2g}"
-    else:
-        fix = f"Try scale={float(f'{proposal.scale * factor:.2g}'):g}"
-    return (
-        f"The random walk on {_some(u.name for u in block.unknowns)} has an acceptance rate of "
-        f"{rate:.1%}, so its steps are too {'large' if rate < _TOO_BOLD else 'small'}; about 20 "
-        f"to 40% works best. {fix}, or leave out the proposal to have it tuned."
-    )
 
 
 def rhat_text(rhat: float) -> str:
@@ -226,7 +186,7 @@ def _chance_rhat(screening: Screening, chains: int, length: int, least_ess: floa
 def poor_mixing(
     screening: Screening, chains: int, length: int, is_tempered: bool = False
 ) -> Iterator[str]:
-    """Yield the warnings on R-hat and ESS, with ArviZ's figures."""
+    """Yield the warnings on R-hat and ESS."""
     least_ess = min(_ENOUGH_ESS, _ESS_PER_CHAIN * chains)
     limits = _chance_rhat(screening, chains, length, least_ess)
     doubtful = screening.doubtful(least_ess, limits if chains > 1 else np.inf)

@@ -54,6 +54,14 @@ def find_MAP(
         model: The model; the open one by default.
         **options: `tol`, `options`, `callback` and `maxiter`, for SciPy. PyMC 5's `start` and
             `seed` stand for `initvals` and `random_seed`.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> with pm.Model():
+        ...     mu = pm.Normal("mu", 0, 1)
+        ...     y = pm.Normal("y", mu, 1, observed=10)
+        ...     print(pm.find_MAP()["mu"].round(3))
+        5.0
     """
     from scipy import optimize
 

@@ -1,3 +1,4 @@
+import doctest
 import re
 import warnings
 
@@ -208,3 +209,21 @@ def test_stuck_default_chains_are_not_told_to_use_the_default():
         pm.Potential("spike", pm.math.switch(pm.Normal("x", initval=1.0) == 1, 0, -np.inf))
         messages = str(sampled(50)[1])
     assert "stuck" in messages and "default" not in messages
+
+
+def test_a_mixture_forwards_the_advice_of_its_parts():
+    wild = pm.proposals.RandomWalk(scale=1000)
+    with pm.Model():
+        pm.Normal("x", 0, 1e-9, initval=0)
+        alone, among = (
+            str(sampled(100, tune=0, step=pm.MetropolisHastings(None, pm.proposals.Mixture(x)))[1])
+            for x in ([wild], [wild, wild])
+        )
+    assert "Try scale" in alone and "Try other steps" in among and "Try scale" not in among
+
+
+@pytest.mark.parametrize("function", [pm.check_proposal, pm.find_MAP])
+def test_the_example_in_the_help_runs(function):
+    example = doctest.DocTestParser().get_doctest(function.__doc__, {}, "help", None, 0)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried and not failed

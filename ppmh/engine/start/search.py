@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._errors import StartError
 from ppmh.compiler import Machine
 from ppmh.engine.plan import REFRESH, START, Plan
 from ppmh.engine.start.initvals import InitialValues
@@ -60,7 +61,7 @@ class StartSearch:
         stuck = [c for c in np.flatnonzero(self.pending).tolist() if not self._movable(c)]
         first_failure = self._explain(stuck[0] if stuck else int(self.pending.argmax()))
         if stuck and not noisy:
-            raise ValueError(first_failure)
+            raise StartError(first_failure)
         for tries, scatter in enumerate(_SCATTERS, 1):
             if self._repair() or (tries > 1 and self._follow_others()):
                 return
@@ -71,7 +72,7 @@ class StartSearch:
             self._forget()
             if self._try(scatter, self.pending):
                 return
-        raise ValueError(first_failure)
+        raise StartError(first_failure)
 
     def _movable(self, chain: int) -> list[Unknown]:
         fixed = self.initial.fixed
@@ -128,7 +129,7 @@ class StartSearch:
             if any(term.total in plain for term, _ in self._failing(chain)):
                 values, faults = self._repairer.mend(self._values(chain), self._movable(chain))
                 if faults and self.pending.all() and not repaired.any():
-                    raise ValueError(self._message(faults, values, chain))
+                    raise StartError(self._message(faults, values, chain))
                 self._give(chain, values)
                 repaired[chain] = not faults
         return bool(repaired.any()) and self._try(1.0, repaired)

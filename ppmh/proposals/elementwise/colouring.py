@@ -15,7 +15,7 @@ from ppmh.proposals.elementwise.dependence import by_row, row_dependence, summan
 from ppmh.target.point import Point
 
 
-class Rows:
+class ColouredRows:
     """Splits one variable into colours: sets of rows that are conditionally independent.
 
     The leading axes, of this `shape`, count the rows. With all axes, each element is a row.
@@ -98,6 +98,7 @@ class ElementwiseProposal(Proposal):
     """A proposal for one discrete variable that makes one pass per colour."""
 
     unconstrained = False
+    tries_neighbours = True
     row_ndim = 0  # the trailing axes that one decision covers
 
     def setup(self, block: Block) -> None:
@@ -107,7 +108,7 @@ class ElementwiseProposal(Proposal):
                 "discrete variable a step of its own."
             )
         shape = block.coordinates[0].shape
-        self.rows = Rows(block, shape[: len(shape) - self.row_ndim])
+        self.rows = ColouredRows(block, shape[: len(shape) - self.row_ndim])
         self.passes = self.rows.count
 
     def candidate(

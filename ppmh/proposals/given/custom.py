@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh._errors import DiscreteVariableError
 from ppmh.black_boxes.box import fits, numbers_from
 from ppmh.compiler.machine import Borrower, each_row
 from ppmh.graph import FLOAT, INT, Array, Callback, Node, Noise, call
@@ -62,7 +63,7 @@ def _checked(unknown: Unknown, drawn: Any) -> Array:
     if like.dtype != FLOAT and values.dtype == FLOAT:
         broken = ~np.isfinite(values) | (values != np.rint(values))
         if broken.any():
-            raise ValueError(
+            raise DiscreteVariableError(
                 f"{name!r} is discrete, but its proposal drew {values[broken][0]}. Draw whole "
                 "numbers."
             )

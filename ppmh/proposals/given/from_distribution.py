@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh._errors import DiscreteVariableError
 from ppmh.distributions import Distribution
 from ppmh.distributions.from_scipy import as_distribution, draw_foreign, is_foreign, total_logqs
 from ppmh.graph import (
@@ -50,10 +51,8 @@ def fitted(dist: Any, unknowns: Sequence[Unknown]) -> Distribution:
         raise ValueError(f"The proposal for {names} does not fit. {error}") from None
     for unknown in unknowns:
         if (dist.dtype == FLOAT) != (unknown.value.dtype == FLOAT):
-            kinds = (
-                ("discrete", "continuous") if dist.dtype == FLOAT else ("continuous", "discrete")
-            )
-            raise ValueError(
+            kinds = ("discrete", "continuous")[:: 1 if dist.dtype == FLOAT else -1]
+            raise (DiscreteVariableError if dist.dtype == FLOAT else ValueError)(
                 f"{unknown.name!r} is {kinds[0]}, but its proposal is {kinds[1]}. Propose it from "
                 f"a {kinds[0]} distribution."
             )

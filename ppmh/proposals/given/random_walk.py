@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Node, Noise, as_array
+from ppmh.graph import FLOAT, Array, Node, Noise, as_array
 from ppmh.graph.count_noise import CountNoise
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
@@ -13,6 +13,7 @@ from ppmh.proposals.given.from_distribution import fitted, is_distribution, requ
 from ppmh.target.point import Point
 
 _STRETCH_GAINS, _STRETCH_WINDOW = (4.0,) * 7 + (1.5,) * 3, 20
+_TOO_BOLD, _TOO_TIMID = 0.1, 0.7  # acceptance rates
 
 
 class RandomWalk(Proposal):
@@ -101,6 +102,34 @@ class RandomWalk(Proposal):
             log_q_reverse = self.increment.map(candidate.point.__getitem__).logp(-step)
             candidate.log_hastings += m.sum(log_q_reverse - log_q_forward)
         return candidate
+
+    def diagnose(self, accepted: Array) -> dict[str, str]:
+        """Suggest a better scale if the acceptance rate is far from useful."""
+        advice, rate, size = super().diagnose(accepted), accepted.mean(), self.block.size
+        if _TOO_BOLD <= rate <= _TOO_TIMID or accepted.size < 100:
+            return advice
+        is_discrete = any(x.dtype != FLOAT for x in self.block.coordinates)
+        if is_discrete and (rate > _TOO_TIMID or self.increment is not None):
+            return advice
+        from scipy.special import stdtrit
+
+        # On a round normal in d dimensions, a normal step of scale s is accepted with probability
+        # 2 P(t < -s √d / 2), where t is Student's with d degrees of freedom.
+        seen = np.clip(rate, 0.5 / accepted.size, 1 - 0.5 / accepted.size)
+        factor = stdtrit(size, (0.234 + 0.15 / size) / 2) / stdtrit(size, seen / 2)
+        if self.increment is not None:
+            fix = f"Multiply its increments by about {factor:.2g}"
+        elif self.cov is not None:
+            fix = f"Multiply `cov` by about {factor**2:.2g}"
+        elif self.scale.ndim:
+            fix = f"Multiply `scale` by about {factor:.2g}"
+        else:
+            fix = f"Try scale={float(f'{self.scale * factor:.2g}'):g}"
+        return advice | {
+            "acceptance": f"The random walk on {self.block!s:.200} has an acceptance rate of "
+            f"{rate:.1%}, so its steps are too {'large' if rate < _TOO_BOLD else 'small'}; about "
+            f"20 to 40% works best. {fix}, or leave out the proposal to have it tuned."
+        }
 
     def warm_up(self, tuner: Tuner) -> Schedule:
         if not self.adapts:
