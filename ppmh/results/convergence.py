@@ -13,10 +13,12 @@ from ppmh.model.joint import Role
 from ppmh.proposals.base import Proposal
 from ppmh.results.collapse import HUGE, collapsed
 from ppmh.results.fast_diagnostics import FEWEST_DRAWS, Screening
+from ppmh.results.rank_diagnostics import tail_ess
 from ppmh.target.target import Target
 
 GOOD_RHAT = 1.01
 _ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
+_REPEATED = 0.001  # the share of draws that may diverge straight after another one did
 _MOST_EXACT = 40  # elements whose exact figures are computed
 
 
@@ -88,8 +90,17 @@ def _doubts(
             f"positive and finite around it.{_remedies(own, 'stuck')}"
         )
     yield from (step.advice["acceptance"] for step in steps if "acceptance" in step.advice)
-    if not stuck:  # which would explain any R-hat and ESS
-        yield from poor_mixing(Screening(draws), chains, length, "swap_rate" in stats)
+    if stuck:  # which would explain any divergence, R-hat and ESS
+        return
+    # A lone divergence is a path that overshot and was rejected, as happens on a plain HalfNormal.
+    diverging = stats.get("diverging")
+    if diverging is not None and (diverging[:, 1:] & diverging[:, :-1]).mean() > _REPEATED:
+        yield (
+            f"{diverging.sum()} of {diverging.size} draws had divergences, so the chains may miss "
+            'a narrow part of the posterior. `sample_stats["diverging"]` shows where: tighten the '
+            f"priors or reparametrise there.{_remedies(steps, 'diverging')}"
+        )
+    yield from poor_mixing(Screening(draws), chains, length, "swap_rate" in stats)
 
 
 def _remedies(steps: Sequence[_Step], symptom: str) -> str:
@@ -189,12 +200,14 @@ def poor_mixing(
     """Yield the warnings on R-hat and ESS."""
     least_ess = min(_ENOUGH_ESS, _ESS_PER_CHAIN * chains)
     limits = _chance_rhat(screening, chains, length, least_ess)
-    doubtful = screening.doubtful(least_ess, limits if chains > 1 else np.inf)
+    doubtful = screening.doubtful(least_ess, limits if chains > 1 else np.inf, least_ess)
     firsts = {screening.variable(each): each for each in doubtful[:1000][::-1]}
     chosen = dict.fromkeys([*doubtful[:_MOST_EXACT], *list(firsts.values())[-_MOST_EXACT:]])
     figures = {each: screening.exact(each) for each in chosen}
     apart = {each: rhat for each, (rhat, _) in figures.items() if rhat > limits[each]}
-    slow = {e: ess for e, (_, ess) in figures.items() if ess < least_ess and e not in apart}
+    tails = {each: tail_ess(screening.series(each)) for each in chosen if each not in apart}
+    least = {each: min(figures[each][1], tail) for each, tail in tails.items()}
+    slow = {each: ess for each, ess in least.items() if ess < least_ess}
 
     def worst(elements: list[int]) -> str:
         by_variable: dict[str, int] = {}
@@ -203,6 +216,7 @@ def poor_mixing(
         return _some(
             f"{screening.label(each)} ("
             + (f"{rhat_text(figures[each][0])}, " if chains > 1 else "")
+            + (f"tail ESS {tails[each]:.0f}, " if tails.get(each, np.inf) < least_ess else "")
             + f"ESS {figures[each][1]:.0f})"
             for each in by_variable.values()
         )

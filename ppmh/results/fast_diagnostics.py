@@ -29,19 +29,25 @@ def _moments(halves: Array) -> tuple[Array, Array]:
 
 
 def _screen(values: Array) -> Array:
-    """Return rows of rough R-hat, bulk ESS and folded ESS, for (element, chain, draw) values."""
+    """Return rough R-hat and bulk, folded and tail ESS of (element, chain, draw) values."""
     elements, chains, draws = values.shape
     flat = values.reshape(elements, -1)
+
+    def halved(rows: Array) -> Array:
+        return rows.reshape(values.shape)[..., draws % 2 :].reshape(elements, 2 * chains, -1)
+
     picks = np.sort(flat[:, np.linspace(0, chains * draws - 1, _SUBSAMPLE).astype(int)])
     low, middle, high = (picks[:, i, None] for i in (3, _SUBSAMPLE // 2, -4))
+    # One indicator of both tails would mix well where only one of them does not.
+    tails = (flat <= picks[:, i, None] for i in (_SUBSAMPLE // 20, -1 - _SUBSAMPLE // 20))
+    tail_ess = np.fmin(*(_moments(halved(x.astype(np.float32)))[1] for x in tails))
     # Clipping stands in for ranks: outliers must not hide how the bulk mixes.
     width = np.where(high > low, high - low, np.maximum(np.abs(middle), 1e-300) * 1e-6)
     flat -= middle
     flat *= 1 / width
-    scaled = flat.clip(-0.7, 0.7, out=flat).astype(np.float32).reshape(values.shape)
-    halves = scaled[..., draws % 2 :].reshape(elements, 2 * chains, -1)
+    halves = halved(flat.clip(-0.7, 0.7, out=flat).astype(np.float32))
     (rhat, ess), (folded_rhat, folded_ess) = _moments(halves), _moments(np.abs(halves))
-    return np.stack([np.fmax(rhat, folded_rhat), ess, folded_ess])
+    return np.stack([np.fmax(rhat, folded_rhat), ess, folded_ess, tail_ess])
 
 
 class Screening:
@@ -53,8 +59,8 @@ class Screening:
         self._names = list(self._shapes)
         self._starts = np.cumsum([0, *(array.shape[2] for array in self._arrays)])
         with np.errstate(all="ignore"):
-            figures = np.hstack([np.empty((3, 0)), *map(_screen, self._chunks())])
-        self.rhat, self.ess, self.folded_ess = figures
+            figures = np.hstack([np.empty((4, 0)), *map(_screen, self._chunks())])
+        self.rhat, self.ess, self.folded_ess, self.tail_ess = figures
 
     def _chunks(self) -> Iterator[Array]:
         pieces: list[Array] = []
@@ -87,10 +93,11 @@ class Screening:
         number, index = self._locate(element)
         return self._arrays[number][..., index]
 
-    def doubtful(self, least_ess: float, most_rhat: Any) -> Array:
+    def doubtful(self, least_ess: float, most_rhat: Any, least_tail_ess: float = 0) -> Array:
         """Return the elements whose exact figures might be beyond these limits, the worst first."""
         with np.errstate(all="ignore"):
             risk = np.fmax(least_ess / self.ess, 0.7 * (self.rhat - 1) / (most_rhat - 1))
+            risk = np.fmax(risk, least_tail_ess / self.tail_ess)
         (elements,) = np.nonzero(risk > 0.45)
         return elements[np.argsort(-risk[elements])]
 

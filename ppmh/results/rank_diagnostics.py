@@ -24,6 +24,12 @@ def bulk_ess(draws: Array) -> float:
     return np.nan if np.isnan(draws).any() else _ess(_normal_scores(_halves(draws)))
 
 
+def tail_ess(draws: Array) -> float:
+    """Return the lesser ESS of the 5% and the 95% quantile."""
+    with np.errstate(all="ignore"):
+        return min(_ess(_halves(draws <= each)) for each in np.quantile(draws, [0.05, 0.95]))
+
+
 def _halves(draws: Array) -> Array:
     half = draws.shape[1] // 2
     return np.vstack([draws[:, :half], draws[:, -half:]])

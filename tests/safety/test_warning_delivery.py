@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ppmh as pm
-from ppmh.results.rank_diagnostics import bulk_ess, rhat
+from ppmh.results.rank_diagnostics import bulk_ess, rhat, tail_ess
 from ppmh.sampling.options import silenced
 
 
@@ -82,5 +82,7 @@ def test_the_figures_are_those_of_arviz(shape):
         alternating = noise + (-1) ** np.arange(shape[1])
         for draws in noise, noise.cumsum(axis=1), alternating, np.rint(noise).astype(int):
             assert bulk_ess(draws) == pytest.approx(az.ess(draws))
+            tails = (az.ess(draws, method="quantile", prob=p) for p in (0.05, 0.95))
+            assert tail_ess(draws) == pytest.approx(min(tails))
             if len(draws) > 1:
                 assert rhat(draws) == pytest.approx(az.rhat(draws), nan_ok=True)

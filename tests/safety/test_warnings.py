@@ -227,3 +227,34 @@ def test_the_example_in_the_help_runs(function):
     example = doctest.DocTestParser().get_doctest(function.__doc__, {}, "help", None, 0)
     failed, tried = doctest.DocTestRunner().run(example)
     assert tried and not failed
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_slow_tail_is_found_where_the_bulk_mixes(sign):
+    draws = series(0.0, (4, 1000, 30)).clip(-1.6)
+    slow = series(0.97, (4, 1000), seed=1)
+    draws[..., 7] = np.where(slow < np.quantile(slow, 0.05), -2.0, np.exp(draws[..., 7]))
+    assert az.ess(draws[..., 7]) > 400
+    (message,) = mixing(sign * draws + series(0.0, draws.shape, seed=2) * 1e-3)
+    assert re.match(r"Few effective draws of x\[7\] \(.*tail ESS", message), message
+
+
+def test_indicators_and_constants_have_sound_tails():
+    chances = np.array([0, 0.001, 0.04, 0.05, 0.06, 0.5, 0.95, 0.999, 1])
+    assert mixing((np.random.default_rng(0).random((4, 1000, 9)) < chances).astype(int)) == []
+
+
+def test_divergences_in_a_funnel_warn():
+    with pm.Model():
+        scale, x = pm.HalfCauchy("scale", 5), pm.Flat("x", shape=8)
+        pm.Potential("hidden from re-centring", -0.5 * (x / scale) ** 2 - pm.math.log(scale))
+        pm.Normal("y", x, 10, observed=np.linspace(-5, 5, 8))
+        result, messages = sampled(300)
+    count = int(result.sample_stats["diverging"].sum())
+    assert f"{count} of 1200 draws had divergences" in str(messages)
+
+
+def test_lone_divergences_do_not_warn():
+    with pm.Model():
+        pm.HalfNormal("x")
+        assert sampled()[1] == []
