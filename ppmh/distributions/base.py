@@ -317,11 +317,10 @@ class Distribution:
             return data
         lower, upper = Interval(self.support.lower, self.support.upper).ends()
         ends = [(lower, data < lower), (upper, data > upper)] if self.support.closed else []
+        given = data.attr
         for limit, is_off in [*ends, *((x, data != x) for x in self.censoring_limits())]:
             if is_off.is_constant and is_off.attr.any():
-                is_positive = lower.is_constant and (data.attr > 0) & (lower.attr >= 0)
-                near = within_rounding(data.attr, limit.attr, is_positive)
-                data = m.where(is_off & near, limit, data)
+                data = m.where(is_off & within_rounding(given, limit.attr), limit, data)
         return data
 
     def masked_density(self, value: Node) -> Node:

@@ -9,7 +9,7 @@ from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
 from ppmh.distributions.normal import Normal
 from ppmh.distributions.supports import EXTENDED, Integers, Range, WithAtoms
-from ppmh.distributions.transforms import is_bounded, plain_bound
+from ppmh.distributions.transforms import Interval, is_bounded, plain_bound
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node
 
 
@@ -178,7 +178,11 @@ class Censored(_Limited):
         return needs
 
     def censoring_limits(self) -> list[Node]:
-        return [limit for limit in (self.lower, self.upper) if plain_bound(limit) is not None]
+        own: Any = self.whole.support  # a limit at its end has no tail beyond it
+        least, most = Interval(own.lower, own.upper).ends()
+        lower = m.where(self.lower > least, self.lower, -np.inf)
+        upper = m.where(self.upper < most, self.upper, np.inf)
+        return [limit for limit in (lower, upper) if plain_bound(limit) is not None]
 
     def density(self, x: Node) -> Node:
         result = self.whole.masked_density(x)

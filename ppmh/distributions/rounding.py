@@ -15,16 +15,17 @@ def _was_stored_as(values: Array, dtype: type, decimals: int) -> bool:
 
 
 @np.errstate(all="ignore")
-def within_rounding(data: Array, limit: Array, is_positive: Array | bool) -> Array:
+def within_rounding(data: Array, limit: Array) -> Array:
     """Return where data differs from a limit only by arithmetic, or by a narrower dtype.
 
-    0.3 - 0.2 - 0.1 counts as zero, except where data `is_positive` by its family: there 1e-20 is
-    a value like any other.
+    0.3 - 0.2 - 0.1 counts as zero, but two positive numbers are compared only by their ratio.
     """
     data, limit = np.asarray(data, FLOAT), np.asarray(limit, FLOAT)
     gap, size = abs(data - limit), abs(limit)
     finite = np.isfinite(gap)
-    unit = np.where(is_positive, 0.0, min(1.0, np.max(abs(data), where=~np.isnan(data), initial=0)))
+    unit = np.where(
+        (data > 0) & (limit > 0), 0.0, min(1.0, np.max(abs(data), where=~np.isnan(data), initial=0))
+    )
     spread = np.max(gap, where=finite, initial=0)
     near = gap <= _DOUBLE * np.maximum(size, unit)
     near |= gap <= np.minimum(_SINGLE * size, _SHARE_OF_SPREAD * spread)
