@@ -1,4 +1,4 @@
-"""Reading and writing buffers inside one kernel."""
+"""Reading and writing buffers inside one procedure."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,13 +15,14 @@ from ppmh.compiler.values import (
     POINTER,
     Value,
     constant,
+    counting,
     offset_pointer,
     stack_slot,
     vector_of,
 )
 from ppmh.graph import BOOL, FLOAT
 
-KERNEL_TYPE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, LONG, LONG, LONG, LONG])
+PROCEDURE_TYPE = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, LONG, LONG, LONG, LONG])
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
@@ -82,6 +83,10 @@ class Slab:
     def __setitem__(self, index: Any, value: Value) -> None:
         self.memory.store(self._position(index), value)
 
+    def counting(self, start: Any, stop: Any) -> Any:
+        """Return a context whose body compiles to a loop, and whose value is the loop's index."""
+        return counting(self.memory.builder, start, stop)
+
     def transposed(self) -> "Slab":
         return replace(self, strides=self.strides[::-1])
 
@@ -93,7 +98,7 @@ class Slab:
 
 
 class Frame:
-    """One kernel under construction: its arguments, and the memory of its buffers."""
+    """One procedure under construction: its arguments, and the memory of its buffers."""
 
     def __init__(self, function: ir.Function, width: int) -> None:
         self.width = width

@@ -5,7 +5,7 @@ from typing import Any
 
 from ppmh.compiler.frame import Slab
 from ppmh.compiler.host import native_lanes
-from ppmh.compiler.values import Value, counting
+from ppmh.compiler.values import Value
 
 _COLUMNS_AT_ONCE = 8  # independent running totals hide the latency of each product
 _TILE_HEIGHT = 4
@@ -28,7 +28,7 @@ def _products(
     total = out.totals(len(cells))
     for cell in range(len(cells)):
         total[cell] = out.memory.constant(0)
-    with counting(out.memory.builder, *span) as k:
+    with out.counting(*span) as k:
         left, right = [a[i, k] for i in rows], [b[k, j] for j in columns]
         for cell, (row, column) in enumerate(cells):
             total[cell] += left[row] * right[column]
@@ -41,9 +41,7 @@ def _panel_products(
 ) -> Iterator[tuple[Value, Value, Value]]:
     """Do as `_products`, in a loop down a range of rows. Short tiles repeat their last values."""
     across = [_at_most(columns[0] + n, columns[1] - 1) for n in range(_tile_width())]
-    with counting(
-        out.memory.builder, 0, (rows[1] - rows[0] + _TILE_HEIGHT - 1) / _TILE_HEIGHT
-    ) as tile:
+    with out.counting(0, (rows[1] - rows[0] + _TILE_HEIGHT - 1) / _TILE_HEIGHT) as tile:
         top = rows[0] + tile * _TILE_HEIGHT
         down = [_at_most(top + n, rows[1] - 1) for n in range(_TILE_HEIGHT)]
         yield from _products(out, a, b, down, across, span)
@@ -55,11 +53,11 @@ def _dot(out: Slab, a: Slab, b: Slab, i: Value, j: Value, span: Any) -> Value:
 
 def matmul(shape: tuple[int, ...], attr: Any, a: Slab, b: Slab, out: Slab) -> None:
     """Multiply tile by tile, skipping the zeros of triangular factors."""
-    builder, (inner, a_triangle, b_triangle) = out.memory.builder, attr
+    inner, a_triangle, b_triangle = attr
     height, width = _TILE_HEIGHT, _tile_width()
     with (
-        counting(builder, 0, -(-shape[1] // width)) as across,
-        counting(builder, 0, -(-shape[0] // height)) as down,
+        out.counting(0, -(-shape[1] // width)) as across,
+        out.counting(0, -(-shape[0] // height)) as down,
     ):
         # The last tiles step back, and write some values again.
         i = _at_most(down * height, shape[0] - height)
@@ -75,57 +73,57 @@ def matmul(shape: tuple[int, ...], attr: Any, a: Slab, b: Slab, out: Slab) -> No
 
 def cholesky(shape: tuple[int, ...], _: Any, a: Slab, out: Slab) -> None:
     """Take a panel of columns at a time: first what earlier panels give it, then its own part."""
-    builder, size, transposed = out.memory.builder, shape[0], out.transposed()
+    size, transposed = shape[0], out.transposed()
     tiled = size >= _SMALLEST_TILED_FACTOR
     width, rest = (_tile_width(), out) if tiled else (size, a)
-    with counting(builder, 0, -(-size // width)) as panel:
+    with out.counting(0, -(-size // width)) as panel:
         first, end = panel * width, _at_most(panel * width + width, size)
         if tiled:
             ranges = (first, size), (first, end), (0, first)
             for i, j, total in _panel_products(out, out, transposed, *ranges):
                 out[i, j] = a[i, j] - total
-        with counting(builder, first, end) as j:
+        with out.counting(first, end) as j:
             pivot = (rest[j, j] - _dot(out, out, transposed, j, j, (first, j))).intrinsic("sqrt")
             out[j, j], inverse = pivot, 1.0 / pivot
-            with counting(builder, j + 1, size) as i:
+            with out.counting(j + 1, size) as i:
                 out[i, j] = (rest[i, j] - _dot(out, out, transposed, i, j, (first, j))) * inverse
                 out[j, i] = pivot.like(0.0)
 
 
 def cholesky_pullback(shape: tuple[int, ...], _: Any, factor: Slab, given: Slab, out: Slab) -> None:
     """Take a panel of columns at a time, from the last, as `cholesky` does from the first."""
-    builder, size = out.memory.builder, shape[0]
+    size = shape[0]
     tiled = size >= _SMALLEST_TILED_FACTOR
     width = _tile_width() if tiled else size
-    with counting(builder, 0, -(-size // width)) as panel:
+    with out.counting(0, -(-size // width)) as panel:
         end = size - panel * width
         first = end - _at_most(end, width)
         if tiled:
             ranges = (end, size), (first, end), (end, size)
             for i, j, total in _panel_products(out, out, factor, *ranges):
                 out[i, j] = 0.5 * given[i, j] - total
-        with counting(builder, 0, end - first) as done:
+        with out.counting(0, end - first) as done:
             j = end - 1 - done
             inverse = 1.0 / factor[j, j]
-            with counting(builder, end, size) as i:
+            with out.counting(end, size) as i:
                 known = _dot(out, out, factor, i, j, (j + 1, end))
                 out[i, j] = out[j, i] = (out[i, j] - known) * inverse
-            with counting(builder, 0, done + 1) as step:
+            with out.counting(0, done + 1) as step:
                 i = end - 1 - step
                 known = _dot(out, out, factor, i, j, (j + 1, size))
                 out[i, j] = out[j, i] = (0.5 * given[i, j] - known) * inverse
 
 
 def solve_lower(shape: tuple[int, ...], transposed: bool, a: Slab, b: Slab, out: Slab) -> None:
-    builder, (size, columns) = out.memory.builder, shape
+    size, columns = shape
     total = out.totals(_COLUMNS_AT_ONCE)
 
     def solve(chosen: list[Any]) -> None:
-        with counting(builder, 0, size) as step:
+        with out.counting(0, size) as step:
             i = size - 1 - step if transposed else step
             for n, column in enumerate(chosen):
                 total[n] = b[i, column]
-            with counting(builder, *((i + 1, size) if transposed else (0, i))) as k:
+            with out.counting(*((i + 1, size) if transposed else (0, i))) as k:
                 factor = a[k, i] if transposed else a[i, k]
                 for n, column in enumerate(chosen):
                     total[n] -= factor * out[k, column]
@@ -135,7 +133,7 @@ def solve_lower(shape: tuple[int, ...], transposed: bool, a: Slab, b: Slab, out:
 
     blocks, rest = divmod(columns, _COLUMNS_AT_ONCE)
     if blocks:
-        with counting(builder, 0, blocks) as block:
+        with out.counting(0, blocks) as block:
             solve([block * _COLUMNS_AT_ONCE + n for n in range(_COLUMNS_AT_ONCE)])
     if rest:
         solve(list(range(columns - rest, columns)))

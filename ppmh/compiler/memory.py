@@ -6,34 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ppmh.compiler.host import native_lanes
-from ppmh.compiler.statements import Assign, Buffer, Cycle, Kernel, Nest, Stage, Statement
+from ppmh.compiler.statements import Assign, Buffer, Cycle, Nest, Procedure, Stage, Statement
 
 ALIGNMENT = 64
 LARGEST_ON_STACK = 16
 _MOST_ROWS = 16  # in one pass of a loop
 # Overlapping multiplies a loop's code, and so the time to compile it.
 _WORK_WORTH_OVERLAPPING, _MOST_OVERLAPPED = 4000, 150
-SLOW_FUNCTIONS = {
-    "exp",
-    "log",
-    "log1p",
-    "expm1",
-    "log1mexp",
-    "constant_power",
-    "softplus",
-    "sigmoid",
-    "power",
-    "tanh",
-    "gammaln",
-    "psi",
-}
+SLOW_FUNCTIONS = {"exp", "expm1", "log", "log1p", "log1mexp", "softplus", "sigmoid", "tanh"}
+SLOW_FUNCTIONS |= {"power", "constant_power", "gammaln", "psi"}
 
 
-def kernels(stages: Sequence[Stage]) -> Iterator[Kernel]:
+def procedures(stages: Sequence[Stage]) -> Iterator[Procedure]:
     for stage in stages:
         if isinstance(stage, Cycle):
-            yield from kernels(stage.stages)
-        elif isinstance(stage, Kernel):
+            yield from procedures(stage.stages)
+        elif isinstance(stage, Procedure):
             yield stage
 
 
@@ -54,8 +42,8 @@ def aligned_bytes(buffer: Buffer, elements: int, width: int) -> int:
 @dataclass
 class _Usage:
     loops: tuple[Nest, ...]  # those that enclose every use, each pass with a block of its own
-    kernels: set[Kernel] = field(default_factory=set)
-    writers: list[tuple[Statement, Kernel]] = field(default_factory=list)
+    procedures: set[Procedure] = field(default_factory=set)
+    writers: list[tuple[Statement, Procedure]] = field(default_factory=list)
 
 
 def _rows_at_once(nest: Nest, width: int) -> int:
@@ -94,25 +82,25 @@ def _rows_are_independent(statements: Sequence[Assign]) -> bool:
 def place(stages: Sequence[Stage], width: int, start: int) -> int:
     """Give every buffer a home, from byte `start` of the workspace, and return the end."""
     usages: dict[Buffer, _Usage] = {}
-    for kernel in kernels(stages):
-        for item in kernel.items:
+    for procedure in procedures(stages):
+        for item in procedure.items:
             if isinstance(item, Nest):
                 item.rows = _rows_at_once(item, width)
-        for statement, path in _with_paths(kernel.items):
+        for statement, path in _with_paths(procedure.items):
             for buffer, depth, writes in statement.uses:
                 usage = usages.setdefault(buffer, _Usage(path))
                 pairs = zip(usage.loops, path[:depth], strict=False)
                 usage.loops = tuple(nest for nest, other in pairs if nest is other)
-                usage.kernels.add(kernel)
+                usage.procedures.add(procedure)
                 if writes:
-                    usage.writers.append((statement, kernel))
+                    usage.writers.append((statement, procedure))
 
-    scratch: dict[Kernel, list[tuple[Buffer, int]]] = defaultdict(list)
+    scratch: dict[Procedure, list[tuple[Buffer, int]]] = defaultdict(list)
     for buffer, usage in usages.items():
         if buffer.address is not None or buffer.slot is not None or buffer.literal is not None:
             continue
         buffer.held = buffer.size
-        private = len(usage.kernels) == 1 and not buffer.pinned
+        private = len(usage.procedures) == 1 and not buffer.pinned
         writer, home = usage.writers[0] if len(usage.writers) == 1 else (None, None)
         folds = isinstance(writer, Assign) and writer.combine is not None
         if not private:
@@ -130,11 +118,16 @@ def place(stages: Sequence[Stage], width: int, start: int) -> int:
             buffer.home = "stack"
         else:
             lanes = width * (usage.loops[0].rows if usage.loops else 1)
-            scratch[usage.kernels.pop()].append((buffer, aligned_bytes(buffer, buffer.held, lanes)))
+            scratch[usage.procedures.pop()].append(
+                (buffer, aligned_bytes(buffer, buffer.held, lanes))
+            )
 
-    ends: Counter[Kernel] = Counter()
-    for kernel, buffers in scratch.items():  # kernels run one at a time, so they share this space
+    ends: Counter[Procedure] = Counter()
+    for (
+        procedure,
+        buffers,
+    ) in scratch.items():  # procedures run one at a time, so they share this space
         for buffer, size in buffers:
-            buffer.address = start + ends[kernel]
-            ends[kernel] += size
+            buffer.address = start + ends[procedure]
+            ends[procedure] += size
     return start + max(ends.values(), default=0)

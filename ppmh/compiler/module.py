@@ -8,19 +8,19 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from ppmh.compiler.frame import KERNEL_TYPE, Frame, Memory
+from ppmh.compiler.frame import PROCEDURE_TYPE, Frame, Memory
 from ppmh.compiler.host import host
 from ppmh.compiler.loops import LoopEmitter, for_each
 from ppmh.compiler.routines import emit_routine, emit_transfer
 from ppmh.compiler.statements import (
+    AddressTable,
     Assign,
     Buffer,
     Cycle,
-    Kernel,
     Nest,
+    Procedure,
     Routine,
     Stage,
-    Table,
     Transfer,
 )
 from ppmh.compiler.tables import emit_table
@@ -36,20 +36,20 @@ _ENTRY_TYPE = ir.FunctionType(LONG, [POINTER, POINTER, _CALLBACK_POINTER] + [LON
 _LLVM_LOCK = threading.Lock()
 
 
-def _emit_kernel(module: ir.Module, kernel: Kernel, width: int) -> ir.Function:
-    function = ir.Function(module, KERNEL_TYPE, module.get_unique_name("kernel"))
+def _emit_procedure(module: ir.Module, procedure: Procedure, width: int) -> ir.Function:
+    function = ir.Function(module, PROCEDURE_TYPE, module.get_unique_name("procedure"))
     function.attributes.add("noinline")
     frame = Frame(function, width)
     frame.builder.inlines = False
-    for buffer in kernel.spills:
+    for buffer in procedure.spills:
         frame.memories[buffer] = frame.on_stack(buffer, frame.lanes(buffer))
     loops = LoopEmitter(frame)
-    for item in kernel.items:
+    for item in procedure.items:
         if isinstance(item, Routine):
             emit_routine(frame, item)
         elif isinstance(item, Transfer):
             emit_transfer(frame, item, frame.table_entry(item.slot))
-        elif isinstance(item, Table):
+        elif isinstance(item, AddressTable):
             emit_table(frame, item)
         else:
             assert isinstance(item, Nest | Assign)
@@ -59,7 +59,7 @@ def _emit_kernel(module: ir.Module, kernel: Kernel, width: int) -> ir.Function:
         source, target = frame.memories[buffer], frame.in_workspace(buffer, frame.lanes(buffer))
         for_each(frame, buffer.size, lambda index: target.store(index, source.load(index)))
 
-    for buffer in kernel.spills:
+    for buffer in procedure.spills:
         spill(buffer)
     frame.finish()
     return function
@@ -75,11 +75,11 @@ def _emit_entry(
     status = Memory(builder, workspace, LONG, 0)
 
     def run(stage: Stage, row: Value) -> None:
-        if isinstance(stage, Kernel):
-            kernel = _emit_kernel(module, stage, width)
+        if isinstance(stage, Procedure):
+            procedure = _emit_procedure(module, stage, width)
             with counting(builder, first_group, end_group) as group:
                 own = offset_pointer(builder, workspace, BYTE, group * size)
-                builder.call(kernel, [own, table, group.raw, chains.raw, row.raw, rows.raw])
+                builder.call(procedure, [own, table, group.raw, chains.raw, row.raw, rows.raw])
         elif isinstance(stage, Cycle):
             address = first_group * size + stage.count.buffer.address
             counts = Memory(builder, offset_pointer(builder, workspace, BYTE, address), LONG, 0)

@@ -114,13 +114,7 @@ class Program:
         bound = [(t.strides, t.buffer.literal, t.buffer.signed) for t in self._constants.values()]
         zeros = [triangle(x) for node in nodes if node.op is MATMUL for x in node.inputs]
         ends = [tuple(number[x] for x in xs) for e in self.entries for xs in (e.updates, e.outputs)]
-        return (
-            structure(number),
-            *map(tuple, (bound, zeros, ends)),
-            varying,
-            len(self.inputs),
-            self.width,
-        )
+        return structure(number), *bound, *zeros, *ends, varying, len(self.inputs), self.width
 
     def _compile(self) -> tuple[MachineCode, int]:
         size, plans = self.state_size, []

@@ -1,9 +1,7 @@
 """Emits what no loop nest expresses: matrix algebra, recurrences and transfers."""
 
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 from llvmlite import ir
 
@@ -20,32 +18,8 @@ from ppmh.compiler.values import (
 )
 
 
-def _cumsum(shape: tuple[int, ...], _: Any, x: Slab, out: Slab) -> None:
-    out[0] = x[0]
-    with counting(out.memory.builder, 1, shape[0]) as i:
-        out[i] = out[i - 1] + x[i]
-
-
-def _recurrence(shape: tuple[int, ...], step: Callable[..., Value], *slabs: Slab) -> None:
-    *inputs, out = slabs
-    last = out.totals(1)
-    last[0] = out.memory.constant(0.0)
-    with counting(out.memory.builder, 0, shape[0]) as t:
-        out[t] = last[0] = step(last[0], *(series[t] for series in inputs))
-
-
-_ROUTINES: dict[str, tuple[Callable[..., None], int]] = {  # and the number of axes it works on
-    "cumsum": (_cumsum, 1),
-    "recurrence": (_recurrence, 1),
-    "matmul": (matrices.matmul, 2),
-    "cholesky": (matrices.cholesky, 2),
-    "cholesky_pullback": (matrices.cholesky_pullback, 2),
-    "solve_lower": (matrices.solve_lower, 2),
-}
-
-
 def emit_routine(frame: Frame, routine: Routine) -> None:
-    write, axes = _ROUTINES[routine.name]
+    write, axes = routine.op.emit or getattr(matrices, routine.op.name), routine.axes
     (out,) = routine.writes
     with ExitStack() as loops:
         batch = [loops.enter_context(counting(frame.builder, 0, n)) for n in out.shape[:-axes]]

@@ -1,4 +1,4 @@
-"""Orders statements, fuses them into shared loops, and cuts them into kernels."""
+"""Orders statements, fuses them into shared loops, and cuts them into procedures."""
 
 import heapq
 from collections import defaultdict
@@ -10,8 +10,8 @@ from ppmh.compiler.statements import (
     Buffer,
     Call,
     Cycle,
-    Kernel,
     Nest,
+    Procedure,
     Repeat,
     Stage,
     Statement,
@@ -19,7 +19,7 @@ from ppmh.compiler.statements import (
 from ppmh.compiler.tables import tabulated
 
 # LLVM's time grows faster than a function's length, so long programs become many functions.
-LONGEST_KERNEL = 300
+LONGEST_PROCEDURE = 300
 
 Followers = dict[Statement, dict[Statement, int]]
 
@@ -71,7 +71,7 @@ def _fuse(
         members: list[Statement] = []
         blocked: set[Statement] = set()
         later = []
-        while ready and ready[0][0] == extent and (len(members) < LONGEST_KERNEL or not extent):
+        while ready and ready[0][0] == extent and (len(members) < LONGEST_PROCEDURE or not extent):
             members.append(statements[heapq.heappop(ready)[1]])
             for follower, shared in followers[members[-1]].items():
                 if follower not in waiting:
@@ -95,17 +95,17 @@ def _fuse(
 
 
 def schedule(statements: Sequence[Statement]) -> list[Stage]:
-    """Return kernels, loops over kernels, and calls into Python, in the order that they run."""
+    """Return procedures, loops over them, and calls into Python, in the order that they run."""
     stages: list[Stage] = []
     length = 0
 
     def add(item: Nest | Statement) -> None:
         nonlocal length
         size = len(item.statements) if isinstance(item, Nest) else 1
-        if not stages or not isinstance(stages[-1], Kernel) or length + size > LONGEST_KERNEL:
-            stages.append(Kernel())
+        if not stages or not isinstance(stages[-1], Procedure) or length + size > LONGEST_PROCEDURE:
+            stages.append(Procedure())
             length = 0
-        cast(Kernel, stages[-1]).items.append(item)
+        cast(Procedure, stages[-1]).items.append(item)
         length += size
 
     for item in _fuse(statements, _followers(statements), 0):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from ppmh.graph import Shape
+from ppmh.graph import Array, Op, Shape
 
 
 @dataclass(eq=False)
@@ -43,6 +44,35 @@ class Tensor:
     shape: Shape
     strides: Shape
     offset: int = 0
+    indices: tuple[tuple[Tensor, int, int], ...] = ()  # each with its axis's stride and length
+
+    def viewed(self, arrange: Callable[[Array], Array]) -> Tensor:
+        """Let NumPy work out a view's strides, on a stand-in of bytes that is never read."""
+        stand_in = as_strided(np.empty(1, np.int8), self.shape, self.strides)
+        view = arrange(stand_in)
+        shift = view.__array_interface__["data"][0] - stand_in.__array_interface__["data"][0]
+        return Tensor(self.buffer, view.shape, view.strides, self.offset + shift)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self.viewed(lambda array: array[key])
+
+    def looked_up(self, indices: Sequence[Tensor]) -> Tensor:
+        """Return the elements at these indices of the leading axes, to be read or written."""
+        leading, count = np.broadcast_shapes(*(index.shape for index in indices)), len(indices)
+        padded = (index[(..., *[None] * (len(self.shape) - count))] for index in indices)
+        shape, strides = leading + self.shape[count:], (0,) * len(leading) + self.strides[count:]
+        return Tensor(
+            self.buffer,
+            shape,
+            strides,
+            self.offset,
+            (*zip(padded, self.strides, self.shape, strict=False),),
+        )
+
+    def access(self, ndim: int) -> Access:
+        """Return its element for each pass of that many loops."""
+        lookups = tuple(Lookup(index.access(ndim), *axis) for index, *axis in self.indices)
+        return Access(self.buffer, self.offset, self.spread(ndim), lookups)
 
     def spread(self, ndim: int) -> Shape:
         """Return the strides with which it broadcasts into `ndim` axes."""
@@ -141,7 +171,8 @@ class Opaque:
 class Routine(Opaque):
     """An operation whose elements depend on one another, such as a Cholesky factor."""
 
-    name: str
+    op: Op
+    axes: int  # the number of last axes that it works on
     attr: object
 
 
@@ -170,7 +201,7 @@ class Repeat(Opaque):
 
 
 @dataclass(eq=False)
-class Table:
+class AddressTable:
     """Scalar statements that differ only in their addresses, and run in this order."""
 
     rows: list[Any]  # all `Assign`, or all `Transfer`
@@ -181,7 +212,7 @@ class Table:
         return [use for row in self.rows for use in row.uses]
 
 
-Statement = Assign | Opaque | Table
+Statement = Assign | Opaque | AddressTable
 
 
 @dataclass(eq=False)
@@ -195,7 +226,7 @@ class Nest:
 
 
 @dataclass(eq=False)
-class Kernel:
+class Procedure:
     """Statements that compile to one function, which serves one group of chains."""
 
     items: list[Nest | Statement] = field(default_factory=list)
@@ -210,4 +241,4 @@ class Cycle:
     stages: list[Stage]
 
 
-Stage = Kernel | Cycle | int  # an int is the number of a call into Python
+Stage = Procedure | Cycle | int  # an int is the number of a call into Python

@@ -15,7 +15,15 @@ from llvmlite import ir
 from ppmh.compiler.frame import Frame, Memory, element_type
 from ppmh.compiler.loops import LoopEmitter
 from ppmh.compiler.routines import emit_transfer
-from ppmh.compiler.statements import Access, Assign, Buffer, Statement, Table, Tensor, Transfer
+from ppmh.compiler.statements import (
+    Access,
+    AddressTable,
+    Assign,
+    Buffer,
+    Statement,
+    Tensor,
+    Transfer,
+)
 from ppmh.compiler.values import BYTE, LONG, POINTER, counting, offset_pointer
 
 SHORTEST_RUN = 1000  # below this, code of their own is quick enough to compile, and runs faster
@@ -74,7 +82,7 @@ def tabulated(
         for row in rows:
             for place in _places(row):
                 place.buffer.pinned = True
-        yield Table(rows)
+        yield AddressTable(rows)
 
 
 def _entry(place: Access | Tensor, width: int) -> int:
@@ -94,7 +102,7 @@ def _constant(module: ir.Module, entries: list[list[int]]) -> ir.Value:
     return variable
 
 
-def emit_table(frame: Frame, table: Table) -> None:
+def emit_table(frame: Frame, table: AddressTable) -> None:
     builder, first = frame.builder, table.rows[0]
     entries = [[_entry(place, frame.width) for place in _places(row)] for row in table.rows]
     if isinstance(first, Transfer):

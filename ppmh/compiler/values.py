@@ -1,4 +1,4 @@
-"""LLVM values with Python's operators, and the few control structures that kernels need."""
+"""LLVM values with Python's operators, and the few control structures that procedures need."""
 
 from __future__ import annotations
 

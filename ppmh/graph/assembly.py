@@ -36,49 +36,43 @@ def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Any:
 
 
 @follows_lengths
-def arange(*limits: Any, **options: Any) -> Any:
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     """Return a range, whose ends may be lengths of changeable data."""
-    return np.arange(*limits, **options)
+    return np.arange(start, stop, step, dtype)
 
 
 def _at_least(ndim: int, x: Any) -> Node:
     return expand_dims(x, tuple(range(ndim - as_node(x).ndim)))
 
 
-@numpy_name("hstack")
 def hstack(arrays: Sequence[Any]) -> Node:
     """Join vectors end to end, or matrices side by side."""
     nodes = [_at_least(1, x) for x in arrays]
     return concatenate(nodes, min(nodes[0].ndim - 1, 1))
 
 
-@numpy_name("vstack")
 def vstack(arrays: Sequence[Any]) -> Node:
     """Join rows."""
     return concatenate([_at_least(2, x) for x in arrays])
 
 
-@numpy_name("append")
 def append(x: Any, values: Any, axis: int | None = None) -> Node:
     """Join two arrays along an axis; by default, all their elements."""
     return concatenate([ravel(x), ravel(values)] if axis is None else [x, values], axis or 0)
 
 
-@numpy_name("flip")
 def flip(x: Node, axis: Any = None) -> Node:
     """Reverse some axes, by default all."""
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-@numpy_name("roll")
 @follows_lengths
 def roll(x: Node, shift: Any, axis: Any = None) -> Node:
     """Move elements along, and bring those that fall off the end back at the start."""
     return take(x, np.roll(np.arange(x.size).reshape(x.shape), shift, axis))
 
 
-@numpy_name("average")
 def average(x: Any, axis: Any = None, weights: Any = None) -> Node:
     """Return a mean, with weights of the same shape or along the one axis."""
     if weights is None:
@@ -89,7 +83,6 @@ def average(x: Any, axis: Any = None, weights: Any = None) -> Node:
     return reductions.sum(x * weights, axis) / reductions.sum(weights, axis)
 
 
-@numpy_name("astype")
 def astype(x: Node, dtype: Any) -> Node:
     """Convert to a dtype, also if changeable integers become fractions later."""
     converted = ew.cast(x, dtype)
@@ -101,7 +94,7 @@ def _late_cast(x: Any, dtype: Any) -> Node:
     return ew.cast(x, dtype)
 
 
-@numpy_name("round", "around")
+@numpy_name("around")
 def round(x: Any, decimals: int = 0) -> Node:
     """Round to some decimals; a half goes to the even neighbour."""
     x, scale = as_node(x), 10.0 ** abs(decimals)

@@ -13,37 +13,31 @@ from ppmh.graph.node import Node, as_node, numpy_name
 from ppmh.graph.views import broadcast_to, moveaxis, squeeze
 
 
-@numpy_name("isnan")
 def isnan(x: Any) -> Node:
     """Return where `x` is NaN."""
     return ew.not_equal(x, x)
 
 
-@numpy_name("isfinite")
 def isfinite(x: Any) -> Node:
     """Return where `x` is neither infinite nor NaN."""
     return ew.absolute(x) < np.inf
 
 
-@numpy_name("isinf")
 def isinf(x: Any) -> Node:
     """Return where `x` is infinite."""
     return ew.absolute(x) == np.inf
 
 
-@numpy_name("logical_and")
 def logical_and(x: Any, y: Any) -> Node:
     """Return where both are true."""
     return ew.cast(x, BOOL) & ew.cast(y, BOOL)
 
 
-@numpy_name("logical_or")
 def logical_or(x: Any, y: Any) -> Node:
     """Return where either is true."""
     return ew.cast(x, BOOL) | ew.cast(y, BOOL)
 
 
-@numpy_name("logical_not")
 def logical_not(x: Any) -> Node:
     """Return where `x` is false."""
     return ~ew.cast(x, BOOL)
@@ -63,19 +57,16 @@ def clip(x: Any, lower: Any, upper: Any) -> Node:
     return ew.where(ew.less(x, lower), lower, ew.minimum(x, upper))
 
 
-@numpy_name("xlogy")
 def xlogy(x: Any, y: Any) -> Node:
     """Return `x * log(y)`, which is 0 where `x` is."""
     return ew.where(ew.equal(x, 0), 0.0, x * ew.log(y))
 
 
-@numpy_name("xlog1py")
 def xlog1py(x: Any, y: Any) -> Node:
     """Return `x * log(1 + y)`, which is 0 where `x` is."""
     return ew.where(ew.equal(x, 0), 0.0, x * ew.log1p(y))
 
 
-@numpy_name("logit")
 def logit(p: Any) -> Node:
     """Return the log-odds of a probability."""
     return ew.log(p) - ew.log1p(-as_node(p))
@@ -88,7 +79,6 @@ def log_rising(a: Any, k: Any) -> Node:
     return ew.where(a > 1e4, series, ew.gammaln(a + k) - ew.gammaln(a))
 
 
-@numpy_name("betaln")
 def betaln(a: Any, b: Any) -> Node:
     """Return the logarithm of the beta function."""
     in_order = ew.less(a, b)
@@ -96,7 +86,6 @@ def betaln(a: Any, b: Any) -> Node:
     return ew.gammaln(smaller) - log_rising(larger, smaller)
 
 
-@numpy_name("logaddexp")
 def logaddexp(x: Any, y: Any) -> Node:
     """Return `log(exp(x) + exp(y))` without overflow."""
     high, low = ew.maximum(x, y), ew.minimum(y, x)  # at a tie, each takes its first argument
@@ -127,7 +116,6 @@ def softmax(x: Any, axis: Any = None) -> Node:
     return ew.exp(log_softmax(x, axis))
 
 
-@numpy_name("diff")
 def diff(x: Any, n: int = 1, axis: int = -1) -> Node:
     """Return the n-th differences along an axis."""
     result = moveaxis(x, axis, -1)
@@ -142,19 +130,16 @@ def _filled_like(x: Any, value: float) -> Node:
     return ew.where(True, filler, x) if x.resizable else broadcast_to(filler, x.shape)
 
 
-@numpy_name("zeros_like")
 def zeros_like(x: Any) -> Node:
     """Return zeros in the shape of `x`."""
     return _filled_like(x, 0)
 
 
-@numpy_name("ones_like")
 def ones_like(x: Any) -> Node:
     """Return ones in the shape of `x`."""
     return _filled_like(x, 1)
 
 
-@numpy_name("column_stack")
 def column_stack(columns: Any) -> Node:
     """Join vectors and matrices side by side."""
     nodes = map(as_node, columns)
@@ -167,19 +152,16 @@ def snapped(x: Node) -> Node:
     return x + ew.stop_gradient(ew.where(abs(miss) <= 2.0**-51 * abs(x), miss, 0.0))
 
 
-@numpy_name("log2")
 def log2(x: Any) -> Node:
     """Return the logarithm to base 2, which is exact for powers of 2."""
     return snapped(ew.log(x) / math.log(2))
 
 
-@numpy_name("log10")
 def log10(x: Any) -> Node:
     """Return the logarithm to base 10, which is exact for powers of 10."""
     return snapped(ew.log(x) / math.log(10))
 
 
-@numpy_name("arctanh")
 def arctanh(x: Any) -> Node:
     """Return the inverse hyperbolic tangent."""
     return 0.5 * (ew.log1p(x) - ew.log1p(-as_node(x)))

@@ -39,6 +39,9 @@ class _Loop(Op):
             state = evaluate(body.results, given)
         return state
 
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return code.loop(node.attr, sources)
+
     def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         body: Body = node.attr
         split = 1 + len(body.carried)
@@ -55,6 +58,9 @@ class _Result(Op):
 
     def compute(self, node: Node, *values: Any) -> Any:
         return values[0][node.attr]
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return sources[0][node.attr]
 
 
 LOOP = _Loop("loop")
@@ -151,6 +157,9 @@ class _Call(Op):
         if (part := node.attr.pullback(node, cotangent, position - 1)) is None:
             raise NotImplementedError(f"The {node.attr} has no derivative. Give it `grad=`.")
         return part
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return code.call(node, sources)
 
     def simplify(self, node: Node) -> Node | None:
         return node.attr.simplify(node)

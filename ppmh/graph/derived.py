@@ -17,7 +17,6 @@ from ppmh.graph.replay import follows_lengths
 from ppmh.graph.views import as_shape, broadcast_to, common_shape, moveaxis, ravel, transpose
 
 
-@numpy_name("arcsinh")
 def arcsinh(x: Any) -> Node:
     """Return the inverse hyperbolic sine."""
     x = as_node(x)
@@ -27,25 +26,21 @@ def arcsinh(x: Any) -> Node:
     return ew.where(x < 0, -result, result)
 
 
-@numpy_name("arccosh")
 def arccosh(x: Any) -> Node:
     """Return the inverse hyperbolic cosine."""
     return 2 * arcsinh(ew.sqrt(0.5 * (as_node(x) - 1)))
 
 
-@numpy_name("erfcinv")
 def erfcinv(x: Any) -> Node:
     """Return the inverse of `erfc`."""
     return -math.sqrt(0.5) * ew.ndtri(0.5 * as_node(x))
 
 
-@numpy_name("i0")
 def i0(x: Any) -> Node:
     """Return the modified Bessel function of order 0."""
     return ew.i0e(x) * ew.exp(ew.absolute(x))
 
 
-@numpy_name("i1")
 def i1(x: Any) -> Node:
     """Return the modified Bessel function of order 1."""
     return ew.i1e(x) * ew.exp(ew.absolute(x))
@@ -56,13 +51,11 @@ def full(shape: Any, fill_value: Any) -> Node:
     return broadcast_to(fill_value, shape)
 
 
-@numpy_name("full_like")
 def full_like(x: Any, fill_value: Any) -> Node:
     """Return a value, repeated in the shape and dtype of `x`."""
     return ew.where(True, ew.cast(fill_value, as_node(x).dtype), x)
 
 
-@numpy_name("linspace")
 @follows_lengths
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Node:
     """Return evenly spaced numbers along a new first axis."""
@@ -71,14 +64,12 @@ def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Nod
     return ew.where(places == max(num - endpoint, 1), stop, start + places * step)
 
 
-@numpy_name("broadcast_arrays")
 def broadcast_arrays(*arrays: Any) -> list[Node]:
     """Give all arrays their common shape."""
     shape = common_shape(*(as_node(array).shape for array in arrays))
     return [broadcast_to(array, shape) for array in arrays]
 
 
-@numpy_name("swapaxes")
 def swapaxes(x: Any, axis1: int, axis2: int) -> Node:
     """Exchange two axes."""
     order = list(range(as_node(x).ndim))
@@ -86,7 +77,6 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Node:
     return transpose(x, order)
 
 
-@numpy_name("repeat")
 @follows_lengths
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     """Repeat each element a known number of times."""
@@ -94,7 +84,6 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     return take(x, np.repeat(np.arange(length), np.asarray(repeats)), axis)
 
 
-@numpy_name("tile")
 @follows_lengths
 def tile(x: Any, reps: Any) -> Node:
     """Repeat the whole array a known number of times along each axis."""
@@ -110,7 +99,6 @@ def _back(rows: Node, axis: int | None) -> Node:
     return rows if axis is None else moveaxis(rows, -1, axis)
 
 
-@numpy_name("cumprod")
 @follows_lengths
 def cumprod(x: Any, axis: int | None = None) -> Node:
     """Return the running product along an axis, by default of all elements."""
@@ -121,7 +109,6 @@ def cumprod(x: Any, axis: int | None = None) -> Node:
     return _back(rows, axis)
 
 
-@numpy_name("argmax")
 @follows_lengths
 def argmax(x: Any, axis: int | None = None) -> Node:
     """Return the index of the first largest element."""
@@ -130,13 +117,11 @@ def argmax(x: Any, axis: int | None = None) -> Node:
     return reductions.min(ew.where(largest, np.arange(length), length - 1), -1)
 
 
-@numpy_name("argmin")
 def argmin(x: Any, axis: int | None = None) -> Node:
     """Return the index of the first smallest element."""
     return argmax(-as_node(x), axis)
 
 
-@numpy_name("argsort")
 @follows_lengths
 def argsort(x: Any, axis: int | None = -1) -> Node:
     """Return the indices that sort an axis. Unknown values are compared pair by pair."""
@@ -148,7 +133,6 @@ def argsort(x: Any, axis: int | None = -1) -> Node:
     return _back(((rank[..., None, :] == place[:, None]) * place).sum(-1), axis)
 
 
-@numpy_name("sort")
 @follows_lengths
 def sort(x: Any, axis: int | None = -1) -> Node:
     """Return the elements in increasing order along an axis."""
@@ -178,13 +162,16 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
     return _numpy_norm(x, ord, (-2, -1) if axis is None and x.ndim > 2 else axis, keepdims)
 
 
-@numpy_name("trace")
+@numpy_name("diagonal")
+def _numpy_diagonal(x: Any) -> Node:
+    return diagonal(moveaxis(x, (0, 1), (-2, -1)))
+
+
 def trace(x: Any) -> Node:
     """Return the sum of a square matrix's diagonal."""
-    return diagonal(moveaxis(x, (0, 1), (-2, -1))).sum(-1)
+    return _numpy_diagonal(x).sum(-1)
 
 
-@numpy_name("triu")
 @follows_lengths
 def triu(x: Any, k: int = 0) -> Node:
     """Set the elements below the k-th diagonal to zero."""
@@ -192,7 +179,6 @@ def triu(x: Any, k: int = 0) -> Node:
     return ew.where(np.tri(x.shape[-2], x.shape[-1], k - 1, dtype=bool), 0, x)
 
 
-@numpy_name("kron")
 @follows_lengths
 def kron(a: Any, b: Any) -> Node:
     """Return the Kronecker product."""

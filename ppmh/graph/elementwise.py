@@ -1,13 +1,16 @@
 """The table of element-wise operations: NumPy value, dtype rule and derivatives."""
 
 import math
+import re
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
 from ppmh.graph.data import BOOL, FLOAT, INT, Shape, standard_dtype
 from ppmh.graph.node import FUNCTIONS, OPS, Node, Op, as_node, trusted_constant
+from ppmh.graph.patterns import Pattern
 from ppmh.graph.views import BROADCAST, broadcast_to, common_shape
 
 # (cotangent, result, *inputs) -> the input's cotangent. None stands for an unknown derivative.
@@ -57,9 +60,11 @@ def compact(node: Node) -> Node:
 class Elementwise(Op):
     """An operation on broadcast inputs. `rule` says how their dtypes are promoted."""
 
-    def __init__(self, name: str, function: Any, rule: str, *derivatives: Derivative) -> None:
+    mixes, stacks = [()] * 3, True
+
+    def __init__(self, name: str, function: Any, rule: str, *slopes: Derivative, price: int = 1):
         super().__init__(name)
-        self.function, self.rule, self.derivatives = function, rule, derivatives
+        self.function, self.rule, self.derivatives, self.price = function, rule, slopes, price
         FUNCTIONS[name] = self
 
     def __call__(self, *operands: Any, attr: Any = None) -> Node:
@@ -82,6 +87,19 @@ class Elementwise(Op):
             return super().pullback(node, cotangent, position)
         return derivative(cotangent, node, *node.inputs)
 
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return code.assign(code.result(node), self.name, sources)
+
+    def takes(self, node: Node, position: int) -> Node | None:
+        if self.rule not in ("choice", "guard") or not position:
+            return None
+        return node.inputs[0] if position == 1 else ~node.inputs[0]
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        gate = node.inputs[1 - position] if self is multiply else self.takes(node, position)
+        read = gate.attr != 0 if gate is not None and gate.is_constant else True
+        return pattern.spread(node.inputs[position].shape, node.shape, read)
+
     def simplify(self, node: Node) -> Node | None:
         cores = tuple(map(compact, node.inputs))
         if any(core is not source for core, source in zip(cores, node.inputs, strict=True)):
@@ -90,6 +108,14 @@ class Elementwise(Op):
         if identity is None or (simpler := identity(*node.inputs)) is None:
             return None
         return broadcast_to(cast(simpler, node.dtype), node.shape)
+
+
+def describe(module: dict[str, Any]) -> None:
+    """Give `help` the lines `name(arguments): meaning` of a module's docstring, each on its own."""
+    for name, names, meaning in re.findall(r"(\w+)\((.+?)\): (.+)", module["__doc__"] or ""):
+        module[name].__doc__ = f"{name}({names})\n\n{meaning}"
+        parameters = [Parameter(x, Parameter.POSITIONAL_ONLY) for x in names.split(", ")]
+        module[name].__signature__ = Signature(parameters)
 
 
 class _Cast(Elementwise):
@@ -123,15 +149,15 @@ def _scipy(name: str) -> Callable[..., Any]:
     return call
 
 
-def _numpy(name: str, rule: str, *derivatives: Derivative) -> Elementwise:
-    return Elementwise(name, getattr(np, name), rule, *derivatives)
+def _numpy(name: str, rule: str, *derivatives: Derivative, price: int = 1) -> Elementwise:
+    return Elementwise(name, getattr(np, name), rule, *derivatives, price=price)
 
 
 class Special(Elementwise):
     """A function of `scipy.special`; compiled code calls its C entry point of the same name."""
 
     def __init__(self, name: str, *derivatives: Derivative) -> None:
-        super().__init__(name, _scipy(name), "real", *derivatives)
+        super().__init__(name, _scipy(name), "real", *derivatives, price=200)
 
 
 def _same(g: Node, *_: Node) -> Node:
@@ -163,20 +189,30 @@ add = _numpy("add", "number", _same, _same)
 subtract = _numpy("subtract", "number", _same, lambda g, *_: -g)
 multiply = _numpy("multiply", "number", lambda g, _, x, y: g * y, lambda g, _, x, y: g * x)
 divide = _numpy(
-    "divide", "real", lambda g, _, x, y: g * (1 / y), lambda g, out, x, y: -(g * out) * (1 / y)
+    "divide",
+    "real",
+    lambda g, _, x, y: g * (1 / y),
+    lambda g, out, x, y: -(g * out) * (1 / y),
+    price=4,
 )
-floor_divide = _numpy("floor_divide", "number", flat, flat)
-remainder = _numpy("remainder", "number", _same, lambda g, _, x, y: -g * (x // y))
-power = _numpy("power", "real", _power_by_base, _power_by_exponent)
+floor_divide = _numpy("floor_divide", "number", flat, flat, price=4)
+remainder = _numpy("remainder", "number", _same, lambda g, _, x, y: -g * (x // y), price=4)
+power = _numpy("power", "real", _power_by_base, _power_by_exponent, price=36)
 # x ** y for a constant x above zero, whose logarithm comes ready as a third input.
 constant_power = Elementwise(
-    "constant_power", lambda x, y, _: x**y, "real", None, lambda g, out, *x: g * out * x[2], None
+    "constant_power",
+    lambda x, y, _: x**y,
+    "real",
+    None,
+    lambda g, out, *x: g * out * x[2],
+    None,
+    price=18,
 )
 negative = _numpy("negative", "number", lambda g, *_: -g)
 absolute = _numpy("absolute", "number", lambda g, _, x: g * sign(x))
 sign: Elementwise = _numpy("sign", "number", flat)
 square = _numpy("square", "number", lambda g, _, x: (2 * g) * x)
-sqrt = _numpy("sqrt", "real", lambda g, out, x: (0.5 * g) / out)
+sqrt = _numpy("sqrt", "real", lambda g, out, x: (0.5 * g) / out, price=4)
 floor = _numpy("floor", "real", flat)
 ceil = _numpy("ceil", "real", flat)
 rint = _numpy("rint", "real", flat)
@@ -193,34 +229,35 @@ minimum = _numpy(
     lambda g, _, x, y: where(x <= y, 0.0, g),
 )
 
-exp = _numpy("exp", "real", lambda g, out, x: g * out)
-expm1 = _numpy("expm1", "real", lambda g, _, x: g * exp(x))
-log = _numpy("log", "real", lambda g, _, x: g / x)
-log1p = _numpy("log1p", "real", lambda g, _, x: g / (1 + x))
+exp = _numpy("exp", "real", lambda g, out, x: g * out, price=18)
+expm1 = _numpy("expm1", "real", lambda g, _, x: g * exp(x), price=18)
+log = _numpy("log", "real", lambda g, _, x: g / x, price=18)
+log1p = _numpy("log1p", "real", lambda g, _, x: g / (1 + x), price=18)
 sigmoid: Elementwise = Elementwise(
-    "sigmoid", _sigmoid, "real", lambda g, out, x: g * out * sigmoid(-x)
+    "sigmoid", _sigmoid, "real", lambda g, out, x: g * out * sigmoid(-x), price=18
 )
 softplus = Elementwise(
-    "softplus", lambda x: np.logaddexp(0.0, x), "real", lambda g, _, x: g * sigmoid(x)
+    "softplus", lambda x: np.logaddexp(0.0, x), "real", lambda g, _, x: g * sigmoid(x), price=36
 )
 log1mexp = Elementwise(
-    "log1mexp", _log1mexp, "real", lambda g, _, x: where(g == 0, 0.0, -g / expm1(-x))
+    "log1mexp", _log1mexp, "real", lambda g, _, x: where(g == 0, 0.0, -g / expm1(-x)), price=72
 )
-sin = _numpy("sin", "real", lambda g, _, x: g * cos(x))
-cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x))
-tan = _numpy("tan", "real", lambda g, out, x: g * (1 + square(out)))
-arcsin = _numpy("arcsin", "real", lambda g, _, x: g / sqrt(1 - square(x)))
-arccos = _numpy("arccos", "real", lambda g, _, x: -g / sqrt(1 - square(x)))
-arctan = _numpy("arctan", "real", lambda g, _, x: g / (1 + square(x)))
+sin = _numpy("sin", "real", lambda g, _, x: g * cos(x), price=60)
+cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x), price=60)
+tan = _numpy("tan", "real", lambda g, out, x: g * (1 + square(out)), price=60)
+arcsin = _numpy("arcsin", "real", lambda g, _, x: g / sqrt(1 - square(x)), price=60)
+arccos = _numpy("arccos", "real", lambda g, _, x: -g / sqrt(1 - square(x)), price=60)
+arctan = _numpy("arctan", "real", lambda g, _, x: g / (1 + square(x)), price=60)
 arctan2 = _numpy(
     "arctan2",
     "real",
     lambda g, _, y, x: g * x / (square(x) + square(y)),
     lambda g, _, y, x: -g * y / (square(x) + square(y)),
+    price=60,
 )
-sinh = _numpy("sinh", "real", lambda g, _, x: g * cosh(x))
-cosh: Elementwise = _numpy("cosh", "real", lambda g, _, x: g * sinh(x))
-tanh = _numpy("tanh", "real", lambda g, out, x: g * (1 - square(out)))
+sinh = _numpy("sinh", "real", lambda g, _, x: g * cosh(x), price=36)
+cosh: Elementwise = _numpy("cosh", "real", lambda g, _, x: g * sinh(x), price=36)
+tanh = _numpy("tanh", "real", lambda g, out, x: g * (1 - square(out)), price=36)
 
 gammaln = Special("gammaln", lambda g, _, x: g * digamma(x))
 digamma: Elementwise = Special("psi", lambda g, _, x: g * _trigamma(x))

@@ -49,7 +49,6 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Node:
     return solve_triangular(factor, half, lower=lower, trans=lower)
 
 
-@numpy_name("solve")
 def solve(a: Any, b: Any, *, assume_a: str = "gen") -> Node:
     """Solve `a x = b`. For a large positive definite `a`, `assume_a="pos"` is much faster."""
     b = as_node(b)
@@ -64,13 +63,11 @@ def matrix_inverse(x: Any) -> Node:
     return solve(x, np.eye(as_node(x).shape[-1]))
 
 
-@numpy_name("det")
 def det(x: Any) -> Node:
     """Return the determinant."""
     return _eliminate(x)[1].prod(-1)
 
 
-@numpy_name("slogdet")
 def slogdet(x: Any) -> tuple[Node, Node]:
     """Return the determinant's sign, and the logarithm of its size."""
     pivots = _eliminate(x)[1]

@@ -1,6 +1,7 @@
 """Local identities that make element-wise expressions cheaper or more accurate."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -125,17 +126,12 @@ def _guard(valid: Node, x: Node) -> Node | None:
     return x if _is(valid, True) else None
 
 
-@_identity(ew.bitwise_and)
-def _and(x: Node, y: Node) -> Node | None:
+def _logical(neutral: bool, x: Node, y: Node) -> Node | None:
     for first, second in ((x, y), (y, x)):
         if second.dtype == BOOL and _is_scalar_constant(second):
-            return first if second.attr else second
+            return first if second.attr == neutral else second
     return x if x is y else None
 
 
-@_identity(ew.bitwise_or)
-def _or(x: Node, y: Node) -> Node | None:
-    for first, second in ((x, y), (y, x)):
-        if second.dtype == BOOL and _is_scalar_constant(second):
-            return second if second.attr else first
-    return x if x is y else None
+_identity(ew.bitwise_and)(partial(_logical, True))
+_identity(ew.bitwise_or)(partial(_logical, False))

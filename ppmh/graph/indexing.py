@@ -1,7 +1,9 @@
 """Indexing by integer arrays, its transpose, and joining arrays."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
 from ppmh.graph.elementwise import cast
 from ppmh.graph.lengths import can_change, plain_shape
-from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.node import Moving, Node, as_node
+from ppmh.graph.patterns import Pattern, numbered, without
 from ppmh.graph.replay import follows_lengths, present_value
 from ppmh.graph.views import (
     SLICE,
@@ -69,7 +72,18 @@ def written_name(table: Node) -> str:
     return table.name or f"an array of shape {table.shape}"
 
 
-class _Gather(Op):
+def _places(node: Node, table: Shape) -> tuple[Array, list[int]]:
+    """Return where a lookup falls in its table, once the axes of unknown indices are folded."""
+    key = tuple(i.attr if i.is_constant else np.zeros(i.shape, INT) for i in node.inputs[1:])
+    unknown = [axis for axis, index in enumerate(node.inputs[1:]) if not index.is_constant]
+    return numbered(without(table, unknown))[key], unknown
+
+
+def _whole_axes(node: Node, table: Shape) -> int:
+    return len(table) - len(node.inputs[1:])
+
+
+class _Gather(Moving):
     """`x[i, j, ...]` on the leading axes. An unknown index is clamped, so no read strays."""
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
@@ -84,11 +98,34 @@ class _Gather(Op):
         x, *indices = node.inputs
         return SCATTER_ADD(broadcast_to(cotangent, node.shape), *indices, attr=x.shape)
 
+    def cost(self, node: Node) -> int:
+        return 2 * node.size
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return code.assign(code.result(node), None, [sources[0].looked_up(sources[1:])])
+
+    def on_rows(self, node: Node) -> Callable[..., Array] | None:
+        places, unknown = _places(node, node.inputs[0].shape)
+        return None if unknown else lambda x, *_: np.take(x.reshape(len(x), -1), places, axis=1)
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        shape = node.inputs[position].shape
+        if position:
+            return pattern.spread(
+                shape + (1,) * _whole_axes(node, node.inputs[0].shape), node.shape
+            )
+        places, unknown = _places(node, shape)
+        return pattern.fold(shape, unknown).read(places)
+
+    def uses(self, node: Node, mask: Node, position: int) -> Node:
+        rest = tuple(range(-_whole_axes(node, node.inputs[0].shape), 0))
+        return mask.any(rest) if position else super().uses(node, mask, position)
+
     def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         return self(inputs[0], *_rebuilt_indices(node, inputs, written_name(node.inputs[0])))
 
 
-class _ScatterAdd(Op):
+class _ScatterAdd(Moving):
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         _check_indices(inputs[1:], attr)
         return attr, inputs[0].dtype
@@ -101,11 +138,27 @@ class _ScatterAdd(Op):
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return GATHER(cotangent, *node.inputs[1:])
 
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        out = code.result(node)
+        code.assign(out.looked_up(sources[1:]), None, sources[:1], "add")
+        return out
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        places, unknown = _places(node, node.shape)
+        shape, folded = node.inputs[position].shape, without(node.shape, unknown)
+        if position:
+            pattern = pattern.spread(shape + (1,) * _whole_axes(node, node.shape), places.shape)
+        added = pattern.link(np.arange(places.size), places, math.prod(folded))
+        return added.spread(folded, node.shape)
+
+    def uses(self, node: Node, mask: Node, position: int) -> Node:
+        return mask.any() if position else super().uses(node, mask, position)
+
     def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         return self(inputs[0], *_rebuilt_indices(node, inputs, "scatter_add"), attr=node.attr)
 
 
-class _Concatenate(Op):
+class _Concatenate(Moving):
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         others = {node.shape[:attr] + node.shape[attr + 1 :] for node in inputs}
         if len(others) > 1 or len({node.ndim for node in inputs}) > 1:
@@ -122,6 +175,32 @@ class _Concatenate(Op):
         start = sum(part.shape[axis] for part in node.inputs[:position])
         stop = start + node.inputs[position].shape[axis]
         return cotangent[(*[slice(None)] * axis, slice(start, stop))]
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        out, start = code.result(node), 0
+        for part in sources:
+            code.assign(replace(out, shape=part.shape, offset=start), None, [part])
+            start += part.shape[node.attr] * out.strides[node.attr]
+        return out
+
+    def on_rows(self, node: Node) -> Callable[..., Array]:
+        def join(*parts: Array) -> Array:
+            rows = max(map(len, parts))
+            whole = [np.broadcast_to(x, (rows, *x.shape[1:])) for x in parts]
+            return np.concatenate(whole, node.attr + 1)
+
+        return join
+
+    def depends(self, node: Node, patterns: dict[int, Pattern]) -> Pattern:
+        from scipy import sparse
+
+        ends = np.cumsum([source.shape[node.attr] for source in node.inputs])
+        places = np.split(numbered(node.shape), ends[:-1], node.attr)
+        targets = np.concatenate([places[position].ravel() for position in patterns])
+        rows = sparse.vstack([pattern.rows for pattern in patterns.values()], format="csr")
+        return replace(patterns[min(patterns)], rows=rows).link(
+            np.arange(len(targets)), targets, node.size
+        )
 
     def simplify(self, node: Node) -> Node | None:
         return node.inputs[0] if len(node.inputs) == 1 else None
@@ -145,7 +224,6 @@ def scatter_add(values: Any, indices: Sequence[Any], shape: Shape) -> Node:
     return SCATTER_ADD(broadcast_to(values, spread), *nodes, attr=shape)
 
 
-@numpy_name("concatenate")
 def concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
     """Join arrays along an existing axis."""
     nodes = [as_node(array) for array in arrays]
@@ -154,7 +232,6 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> Node:
     return CONCATENATE(*(cast(node, dtype) for node in nodes), attr=axis)
 
 
-@numpy_name("stack")
 def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
     """Join arrays of one shape along a new axis."""
     return concatenate([expand_dims(array, axis) for array in arrays], axis)
@@ -230,7 +307,6 @@ def _parts(x: Node, key: Any) -> list[Any]:
     return parts
 
 
-@numpy_name("getitem")
 def getitem(x: Any, key: Any) -> Node:
     """Index as NumPy does. Index arrays may be unknowns."""
     x = as_node(x)
@@ -257,7 +333,6 @@ def getitem(x: Any, key: Any) -> Node:
     return moveaxis(picked, new, [axes[0] + axis for axis in new])
 
 
-@numpy_name("take")
 def take(x: Any, indices: Any, axis: int | None = None) -> Node:
     """Pick elements along one axis. This also looks up an unknown index in a NumPy array."""
     x = ravel(x) if axis is None else as_node(x)

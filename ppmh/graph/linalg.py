@@ -1,12 +1,14 @@
 """Matrix products, Cholesky factors and triangular solves, over any leading axes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ppmh.graph.data import FLOAT, INT, Shape
+from ppmh.graph.data import FLOAT, INT, Array, Shape
 from ppmh.graph.elementwise import cast, multiply, where
-from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.node import Node, Op, as_node
+from ppmh.graph.patterns import Pattern, numbered
 from ppmh.graph.replay import follows_lengths
 from ppmh.graph.views import (
     BROADCAST,
@@ -19,6 +21,9 @@ from ppmh.graph.views import (
     reshape,
 )
 
+_SMALLEST_TILED_PRODUCT = 8
+_MATRIX = (-2, -1)
+
 
 def _check_square(x: Node, purpose: str) -> None:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
@@ -27,6 +32,8 @@ def _check_square(x: Node, purpose: str) -> None:
 
 class _Matmul(Op):
     """The product of two stacks of matrices."""
+
+    mixes, stacks = [(-1,), (-2,)], True
 
     def __call__(self, *operands: Any, attr: Any = None) -> Node:
         a, b = map(as_node, operands)
@@ -52,9 +59,41 @@ class _Matmul(Op):
         a, b = node.inputs
         return a * b if a.shape[-1] == 1 else None
 
+    def cost(self, node: Node) -> int:
+        return node.size * node.inputs[0].shape[-1]
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        a, b = sources
+        if min(a.shape[-1], *node.shape[-2:]) >= _SMALLEST_TILED_PRODUCT:
+            return code.routine(node, 2, (a.shape[-1], *map(triangle, node.inputs)), sources)
+        out = code.result(node)
+        code.assign(out[..., None, :], "multiply", [a[..., None], b[..., None, :, :]], "add")
+        return out
+
+    def on_rows(self, node: Node) -> Callable[..., Array] | None:
+        if (product := as_product(node)) is None:
+            return super().on_rows(node)
+        k, matrix = int(node.inputs[0].is_constant), product[0].T
+        return lambda *x: (x[k].reshape(len(x[k]), -1) @ matrix).reshape(len(x[k]), *node.shape)
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        if not node.inputs[1 - position].is_constant:
+            return super().carry(node, position, pattern)
+        matrix, batch = node.inputs[1 - position].attr, node.shape[:-2]
+        sources, targets = numbered(node.inputs[position].shape), numbered(node.shape)
+        if position == 0:
+            matrix, sources, targets = (np.swapaxes(a, -1, -2) for a in (matrix, sources, targets))
+        nonzero = np.broadcast_to(matrix != 0, batch + matrix.shape[-2:])
+        pattern.require_room(np.count_nonzero(nonzero) * targets.shape[-1])
+        *stack, row, inner = np.nonzero(nonzero)
+        sources = np.broadcast_to(sources, batch + sources.shape[-2:])
+        return pattern.link(sources[(*stack, inner)], targets[(*stack, row)], node.size)
+
 
 class _Cholesky(Op):
     """The lower factor, from the lower triangle. Without one, the diagonal holds a NaN or 0."""
+
+    mixes, stacks = [_MATRIX], True
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         _check_square(inputs[0], "A Cholesky factor")
@@ -80,6 +119,8 @@ class _CholeskyPullback(Op):
     quarter of the work of the usual formula with two triangular solves.
     """
 
+    mixes = [_MATRIX, _MATRIX]
+
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         return common_shape(*(x.shape for x in inputs)), FLOAT
 
@@ -97,6 +138,8 @@ class _CholeskyPullback(Op):
 
 class _SolveLower(Op):
     """Solves `L x = b` for matrices, or `L' x = b` when `attr` is true."""
+
+    mixes = [_MATRIX, (-2,)]
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         factor, b = inputs
@@ -130,7 +173,6 @@ CHOLESKY_PULLBACK = _CholeskyPullback("cholesky_pullback")
 SOLVE_LOWER = _SolveLower("solve_lower")
 
 
-@numpy_name("matmul")
 def matmul(a: Any, b: Any) -> Node:
     """Multiply matrices or vectors, as `a @ b` does in NumPy."""
     a, b = as_node(a), as_node(b)
@@ -143,7 +185,6 @@ def matmul(a: Any, b: Any) -> Node:
     return product[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)]
 
 
-@numpy_name("dot")
 def dot(a: Any, b: Any) -> Node:
     """Multiply as `numpy.dot` does."""
     a, b = as_node(a), as_node(b)
@@ -155,13 +196,11 @@ def dot(a: Any, b: Any) -> Node:
     return reshape(a @ reshape(columns, (len(columns), -1)), a.shape[:-1] + columns.shape[1:])
 
 
-@numpy_name("outer")
 def outer(a: Any, b: Any) -> Node:
     """Return the matrix of all products of an element of `a` and one of `b`."""
     return ravel(a)[:, None] * ravel(b)
 
 
-@numpy_name("cholesky")
 def cholesky(x: Any) -> Node:
     """Return the lower Cholesky factor of a symmetric, positive definite matrix."""
     return CHOLESKY(cast(x, FLOAT))
@@ -175,7 +214,6 @@ def solve_triangular(a: Any, b: Any, *, lower: bool = True, transposed: bool = F
     return x[..., 0] if b.ndim == 1 else x
 
 
-@numpy_name("tril")
 @follows_lengths
 def tril(x: Any, k: int = 0) -> Node:
     """Set the elements above the k-th diagonal to zero."""
@@ -191,12 +229,26 @@ def diagonal(x: Any) -> Node:
     return reshape(x, (*x.shape[:-2], x.shape[-1] ** 2))[..., :: x.shape[-1] + 1]
 
 
-@numpy_name("diag")
 @follows_lengths
 def diag(x: Any) -> Node:
     """Return a matrix's diagonal, or the diagonal matrix of a vector."""
     x = as_node(x)
     return where(np.eye(len(x), dtype=bool), x, 0) if x.ndim == 1 else diagonal(x)
+
+
+def as_product(node: Node) -> tuple[Array, Node] | None:
+    """Return (matrix, vector) if the node's elements are a constant matrix times a vector."""
+    while node.op is RESHAPE:
+        node = node.inputs[0]
+    if node.op is not MATMUL:
+        return None
+    a, b = node.inputs
+    inner = a.shape[-1]
+    if inner and a.is_constant and b.size == inner:
+        return a.attr.reshape(-1, inner), ravel(b)
+    if inner and b.is_constant and a.size == inner:
+        return np.swapaxes(b.attr, -1, -2).reshape(-1, inner), ravel(a)
+    return None
 
 
 def triangle(x: Node, depth: int = 6) -> str | None:

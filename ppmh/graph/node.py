@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 
 from ppmh.graph.data import FLOAT, Array, Shape, as_array
 from ppmh.graph.lengths import Length, Lengths, plain_shape, unwatched
+from ppmh.graph.patterns import Pattern, TooDense, without
 from ppmh.graph.registry import FUNCTIONS
 from ppmh.graph.registry import numpy_name as numpy_name
 
@@ -24,9 +27,19 @@ DECIDER: ContextVar[Callable[[Node], bool] | None] = ContextVar("decider", defau
 
 
 class Op:
-    """An operation: its result's type, its NumPy value, its derivative and its identities."""
+    """An operation, with all its rules. A new one needs `infer` and `compute`; to compile it
+    needs `mixes` and `emit`, or else `lower`. The other rules have safe defaults.
+    """
 
     folds = True  # whether constant inputs give a constant
+    price = 1  # the cost of one element, counted in additions
+    # For each input, the last axes along which its elements mix; its others broadcast into the
+    # result. None means that any element may reach any other.
+    mixes: Sequence[Shape] | None = None
+    stacks = False  # whether `compute` takes values with one more leading axis
+    # emit(shape, attr, *inputs, out) writes compiled code for the mixing axes, on the compiler's
+    # `Slab`s. None leaves it to the function of this name in `compiler/matrices.py`.
+    emit: Callable[..., None] | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -47,6 +60,45 @@ class Op:
     def simplify(self, node: Node) -> Node | None:
         """Return a cheaper node of the same value, shape and dtype, if there is one."""
         return None
+
+    def cost(self, node: Node) -> int:
+        """Return about how many additions take as long."""
+        return self.price * max(x.size for x in (node, *node.inputs)) if node.inputs else 0
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        """Write statements through the compiler's `Lowering`, and return the result's `Tensor`."""
+        if self.mixes is None:
+            raise TypeError(f"Cannot compile {node!r}: `{self.name}` has no value here.")
+        return code.routine(node, len(self.mixes[0]), node.attr, sources)
+
+    def on_rows(self, node: Node) -> Callable[..., Array] | None:
+        """Return `compute` for inputs that have a leading axis of rows, if NumPy can do that."""
+
+        def aligned(value: Array) -> Array:
+            return value[(slice(None), *[None] * (node.ndim + 1 - value.ndim))]
+
+        return (lambda *values: self.compute(node, *map(aligned, values))) if self.stacks else None
+
+    def depends(self, node: Node, patterns: dict[int, Pattern]) -> Pattern:
+        """Return the result's pattern of dependence, given some inputs', by their positions."""
+        return functools.reduce(operator.or_, (self.carry(node, *x) for x in patterns.items()))
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        """Return the pattern that the result has from one input."""
+        if self.mixes is None:
+            raise TooDense
+        shape, axes = node.inputs[position].shape, self.mixes[position]
+        return pattern.fold(shape, axes).spread(without(shape, axes), node.shape)
+
+    def takes(self, node: Node, position: int) -> Node | None:
+        """Return where the result takes an input, if that is a branch that it may pass over."""
+        return None
+
+    def uses(self, node: Node, mask: Node, position: int) -> Node:
+        """Return, up to broadcasting, nonzero where an input goes into the result's `mask`."""
+        if self.mixes is None:
+            return mask.any()
+        return mask.any(self.mixes[position], keepdims=True) if self.mixes[position] else mask
 
     def rebuild(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         """Return the same operation on other inputs, whose shapes may differ."""
@@ -81,6 +133,13 @@ class Op:
         return self.name
 
 
+class Moving(Op):
+    """An operation that only moves and adds elements, so that its pullback shows what it uses."""
+
+    def uses(self, node: Node, mask: Node, position: int) -> Node:
+        return as_node(self.pullback(node, mask.astype(FLOAT), position))
+
+
 def _op_named(name: str) -> Op:
     return OPS[name]
 
@@ -111,7 +170,8 @@ class Node:
     Equal expressions are one object. `==` compares elements, so keep nodes in sets and
     dicts, which go by identity. A `resizable` node descends from an input whose shape may yet
     change; it stays exactly as written until `substitute` replaces that input. If that
-    input is changeable data, `shape` is a `Lengths`, whose items remember their source.
+    input is changeable data, `shape` is a `Lengths`, whose items remember their source, and
+    `set_data` keeps its shape and dtype those of the present data. Nothing else ever changes.
     """
 
     __slots__ = ("__weakref__", "attr", "dtype", "inputs", "op", "resizable", "shape")

@@ -21,6 +21,7 @@ class Recurrence(Op):
     def __init__(self, name: str, step: Callable[..., Any], slopes: Callable[..., Any]) -> None:
         super().__init__(name)
         self.step, self.slopes = step, slopes
+        self.mixes = [(-1,)] * (step.__code__.co_argcount - 1)
 
     def __call__(self, *operands: Any, attr: Any = None) -> Node:
         nodes = [cast(operand, FLOAT) for operand in operands]
@@ -40,6 +41,13 @@ class Recurrence(Op):
         by_last, *by_inputs = self.slopes(delayed(node), *node.inputs)
         total = linear_recurrence(delayed(by_last[..., ::-1]), cotangent[..., ::-1])[..., ::-1]
         return total * by_inputs[position]
+
+    def emit(self, shape: Shape, _: Any, *slabs: Any) -> None:
+        *inputs, out = slabs
+        last = out.totals(1)
+        last[0] = out.memory.constant(0.0)
+        with out.counting(0, shape[0]) as t:
+            out[t] = last[0] = self.step(last[0], *(series[t] for series in inputs))
 
 
 def delayed(series: Node) -> Node:

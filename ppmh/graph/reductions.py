@@ -1,14 +1,16 @@
 """Sums, products and maxima along axes, and running sums."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ppmh.graph.data import BOOL, FLOAT, INT, Shape
+from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
 from ppmh.graph.elementwise import Elementwise, add, cast, compact, maximum, multiply, where
-from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.node import Moving, Node, Op, as_node, numpy_name
+from ppmh.graph.patterns import Pattern
 from ppmh.graph.views import broadcast_to, expand_dims, moveaxis, ravel, reshape
 
 
@@ -61,6 +63,21 @@ class Reduction(Op):
         no_other_zero = sum(x == 0, node.attr, keepdims=True) == (x == 0)
         return where(no_other_zero, spread * prod(nonzero, node.attr, keepdims=True) / nonzero, 0.0)
 
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        out = code.result(node)
+        kept = out.viewed(lambda array: np.expand_dims(array, node.attr))
+        code.assign(kept, None, sources, self.combine.name, self.neutral)
+        return out
+
+    def on_rows(self, node: Node) -> Callable[..., Array]:
+        return lambda x: self.combine.function.reduce(x, tuple(axis + 1 for axis in node.attr))
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        return pattern.fold(node.inputs[0].shape, node.attr)
+
+    def uses(self, node: Node, mask: Node, position: int) -> Node:
+        return expand_dims(mask, node.attr)
+
     def along(self, x: Any, axis: Any, keepdims: bool) -> Node:
         if not isinstance(keepdims, bool | np.bool_):  # NumPy has `dtype` in this place
             raise TypeError(f"`keepdims` is {keepdims!r}. Give True or False; there is no dtype.")
@@ -70,8 +87,10 @@ class Reduction(Op):
         return expand_dims(result, axes) if keepdims else result
 
 
-class _Cumsum(Op):
+class _Cumsum(Moving):
     """The running sum along the last axis."""
+
+    mixes, stacks = [(-1,)], True
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         return inputs[0].shape, inputs[0].dtype
@@ -81,6 +100,11 @@ class _Cumsum(Op):
 
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return self(cotangent[..., ::-1])[..., ::-1]
+
+    def emit(self, shape: Shape, _: Any, x: Any, out: Any) -> None:
+        out[0] = x[0]
+        with out.counting(1, shape[0]) as i:
+            out[i] = out[i - 1] + x[i]
 
 
 class _Count(Op):
@@ -106,25 +130,23 @@ CUMSUM = _Cumsum("cumsum")
 COUNT = _Count("count")
 
 
-@numpy_name("sum")
 def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Add elements along some axes, by default all."""
     return SUM.along(x, axis, keepdims)
 
 
-@numpy_name("prod")
 def prod(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Multiply elements along some axes, by default all."""
     return PROD.along(x, axis, keepdims)
 
 
-@numpy_name("max", "amax")
+@numpy_name("amax")
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Return the largest element along some axes, by default all."""
     return MAX.along(x, axis, keepdims)
 
 
-@numpy_name("min", "amin")
+@numpy_name("amin")
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Return the smallest element along some axes, by default all."""
     return -max(-as_node(x), axis, keepdims)
@@ -143,32 +165,27 @@ def all_true(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     return ~any_true(~cast(x, BOOL), axis, keepdims)
 
 
-@numpy_name("count")
 def count(x: Any, axis: Any = None) -> Node:
     """Return the number of elements along some axes, by default all."""
     x = as_node(x)
     return COUNT(x, attr=_axes(x, axis))
 
 
-@numpy_name("mean")
 def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Node:
     """Average along some axes, by default all."""
     return sum(cast(x, FLOAT), axis, keepdims) / count(x, axis)
 
 
-@numpy_name("var")
 def var(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Node:
     """Return the variance along some axes, by default all."""
     return sum((x - mean(x, axis, True)) ** 2, axis, keepdims) / (count(x, axis) - ddof)
 
 
-@numpy_name("std")
 def std(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Node:
     """Return the standard deviation along some axes, by default all."""
     return var(x, axis, ddof, keepdims) ** 0.5
 
 
-@numpy_name("cumsum")
 def cumsum(x: Any, axis: int | None = None) -> Node:
     """Return the running sum along an axis, by default of all elements."""
     if axis is None:

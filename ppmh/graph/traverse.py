@@ -58,6 +58,11 @@ def substitute(outputs: Iterable[Node], replacements: Mapping[Node, Node]) -> li
     return substitute_into(outputs, dict(replacements))
 
 
+def cost(*outputs: Node) -> int:
+    """Return about how many additions take as long as computing the outputs."""
+    return sum(node.op.cost(node) for node in toposort(outputs))
+
+
 @numpy_name("evaluate")
 def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Array]:
     """Compute the outputs with NumPy, for one value of each input."""

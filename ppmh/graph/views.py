@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.stride_tricks import as_strided
 
 from ppmh.graph.data import Array, Shape
 from ppmh.graph.lengths import Length, can_change, plain_shape
-from ppmh.graph.node import Node, Op, as_node, numpy_name
+from ppmh.graph.node import Moving, Node, as_node, numpy_name
+from ppmh.graph.patterns import Pattern, numbered
 from ppmh.graph.replay import follows_lengths, lengths_in, present_shape
 
 
@@ -36,8 +38,10 @@ def as_shape(shape: Any) -> Shape:
     return present_shape(shape)
 
 
-class View(Op):
+class View(Moving):
     """An operation that NumPy does by changing strides; `arrange(array, attr)` does it."""
+
+    price = 0
 
     def __init__(self, name: str, arrange: Callable[[Array, Any], Array]) -> None:
         super().__init__(name)
@@ -49,6 +53,19 @@ class View(Op):
 
     def compute(self, node: Node, *values: Any) -> Any:
         return self.arrange(np.asarray(values[0]), node.attr)
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return sources[0].viewed(lambda array: self.arrange(array, node.attr))
+
+    def on_rows(self, node: Node) -> Callable[..., Array]:
+        def arrange_all(rows: Array) -> Array:
+            one = self.arrange(rows[0, ...], node.attr)
+            return as_strided(one, (len(rows), *one.shape), (rows.strides[0], *one.strides))
+
+        return arrange_all
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        return pattern.read(self.compute(node, numbered(node.inputs[0].shape)))
 
 
 class _Broadcast(View):
@@ -65,6 +82,12 @@ class _Broadcast(View):
 class _Reshape(View):
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return reshape(cotangent, node.inputs[0].shape)
+
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        return code.reshaped(sources[0], node.shape)
+
+    def on_rows(self, node: Node) -> Callable[..., Array]:
+        return lambda rows: rows.reshape(len(rows), *node.shape)
 
     def simplify(self, node: Node) -> Node | None:
         (x,) = node.inputs
@@ -108,7 +131,7 @@ class _Slice(View):
         return None
 
 
-class _Embed(Op):
+class _Embed(Moving):
     """The transpose of a slice: zeros with the input written where the slice would read."""
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
@@ -122,6 +145,15 @@ class _Embed(Op):
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node:
         return SLICE(cotangent, attr=node.attr[0])
 
+    def lower(self, node: Node, code: Any, *sources: Any) -> Any:
+        out = code.result(node)
+        code.assign(out[slice_key(node.attr[0])], None, sources, "add")
+        return out
+
+    def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
+        targets = numbered(node.shape)[slice_key(node.attr[0])]
+        return pattern.link(np.arange(targets.size), targets, node.size)
+
 
 BROADCAST = _Broadcast("broadcast_to", np.broadcast_to)
 RESHAPE = _Reshape("reshape", np.reshape)
@@ -130,7 +162,6 @@ SLICE = _Slice("slice", lambda array, attr: array[slice_key(attr)])
 EMBED = _Embed("embed")
 
 
-@numpy_name("broadcast_to")
 @follows_lengths
 def broadcast_to(x: Any, shape: Any) -> Node:
     """Repeat `x` along new or unit axes until it has this shape."""
@@ -142,20 +173,17 @@ def broadcast_to(x: Any, shape: Any) -> Node:
     return BROADCAST(x, attr=shape)
 
 
-@numpy_name("reshape")
 @follows_lengths
 def reshape(x: Any, shape: Any) -> Node:
     """Give `x` another shape of the same size; one length may be -1."""
     return RESHAPE(x, attr=as_shape(shape))
 
 
-@numpy_name("ravel")
 def ravel(x: Any) -> Node:
     """Return all elements as a vector."""
     return RESHAPE(x, attr=(-1,))
 
 
-@numpy_name("transpose")
 def transpose(x: Any, axes: Any = None) -> Node:
     """Permute the axes; by default reverse them."""
     x = as_node(x)
@@ -163,7 +191,6 @@ def transpose(x: Any, axes: Any = None) -> Node:
     return TRANSPOSE(x, attr=tuple(map(int, order)))
 
 
-@numpy_name("moveaxis")
 def moveaxis(x: Any, source: Any, destination: Any) -> Node:
     """Move axes to new positions, keeping the order of the rest."""
     x = as_node(x)
@@ -171,7 +198,6 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Node:
     return transpose(x, np.moveaxis(labelled, source, destination).shape)
 
 
-@numpy_name("matrix_transpose")
 def matrix_transpose(x: Any) -> Node:
     """Swap the last two axes."""
     return moveaxis(x, -1, -2)
@@ -180,7 +206,6 @@ def matrix_transpose(x: Any) -> Node:
 _WHOLE = (None, None, None)
 
 
-@numpy_name("expand_dims")
 def expand_dims(x: Any, axis: Any) -> Node:
     """Insert axes of length 1."""
     x = as_node(x)
@@ -189,7 +214,6 @@ def expand_dims(x: Any, axis: Any) -> Node:
     return SLICE(x, attr=tuple(None if index in new else _WHOLE for index in range(ndim)))
 
 
-@numpy_name("squeeze")
 def squeeze(x: Any, axis: Any = None) -> Node:
     """Remove axes of length 1."""
     x = as_node(x)

@@ -4,15 +4,11 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Node, Shape, as_node, descendants, toposort
-from ppmh.graph.elementwise import Elementwise
-from ppmh.graph.indexing import CONCATENATE, GATHER, SCATTER_ADD
-from ppmh.graph.linalg import MATMUL
-from ppmh.graph.reductions import CUMSUM, Reduction, sum_to_shape
-from ppmh.graph.views import EMBED, View
+from ppmh.graph import BOOL, Node, as_node, descendants, toposort
+from ppmh.graph.indexing import GATHER, SCATTER_ADD
+from ppmh.graph.reductions import sum_to_shape
 
 _ALWAYS = as_node(True)
-_MOVING = {GATHER, SCATTER_ADD, CONCATENATE, CUMSUM, EMBED}  # these only move and add elements
 
 
 def _takes_unknown_index(node: Node) -> bool:
@@ -61,26 +57,12 @@ def _masks(outputs: Sequence[Node], order: list[Node], wanted: set[Node]) -> dic
 
 def _for_input(mask: Node, node: Node, position: int) -> Node:
     """Return which elements of an input go into the masked elements of the node."""
-    op, shape = node.op, node.inputs[position].shape
-    if op in (m.where, m.guard) and position:
-        mask &= node.inputs[0] if position == 1 else ~node.inputs[0]
+    if (taken := node.op.takes(node, position)) is not None:
+        mask &= taken
     if mask is _ALWAYS:
         return mask
-    mask = m.broadcast_to(mask, node.shape)
-    if isinstance(op, Elementwise):
-        return _any_within(mask, shape)
-    if isinstance(op, Reduction):
-        return m.expand_dims(mask, node.attr)
-    if op is MATMUL:
-        return _any_within(mask.any(-1 - position, keepdims=True), shape)
-    if op is GATHER and position:
-        whole_axes = node.inputs[0].ndim - len(node.inputs[1:])
-        return _any_within(mask.any(tuple(range(-whole_axes, 0))), shape)
-    if isinstance(op, View) or (op in _MOVING and not (op is SCATTER_ADD and position)):
-        return sum_to_shape(as_node(op.pullback(node, m.cast(mask, FLOAT), position)), shape) > 0
-    return mask.any()
-
-
-def _any_within(mask: Node, shape: Shape) -> Node:
-    """Return where any element of a mask is true, undoing a broadcast from `shape`."""
-    return mask if mask.shape == shape else sum_to_shape(m.cast(mask, FLOAT), shape) > 0
+    used, shape = (
+        node.op.uses(node, m.broadcast_to(mask, node.shape), position),
+        node.inputs[position].shape,
+    )
+    return used if used.dtype == BOOL and used.shape == shape else sum_to_shape(used, shape) > 0

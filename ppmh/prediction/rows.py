@@ -11,62 +11,19 @@ from ppmh._progress import Progress
 from ppmh.compiler import Function
 from ppmh.graph import Array, Node, placeholder, substitute, toposort
 from ppmh.graph.control import CALL
-from ppmh.graph.elementwise import Elementwise
-from ppmh.graph.indexing import CONCATENATE
-from ppmh.graph.linalg import CHOLESKY, MATMUL
 from ppmh.graph.node import INPUT
-from ppmh.graph.reductions import CUMSUM, Reduction
-from ppmh.graph.rewrites.rows import as_product, origins
-from ppmh.graph.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE, slice_key
 
 Values = dict[Node, Array]  # each with a leading axis of rows
-Rule = Callable[..., Array]
 
 _MOST_NUMPY_WORK = 1e7  # additions that NumPy does in about the time of a compilation
 _CHUNK_ELEMENTS = 1 << 19  # keeps temporary arrays near the processor
 _CALLS_PER_CHUNK = 64  # lets a slow black box show progress
 
 
-def _rule(node: Node) -> Rule | None:
-    """Return the NumPy function of a node's inputs, all with a leading axis, if there is one."""
-    op, shape = node.op, node.shape
-
-    def aligned(value: Array) -> Array:
-        return value[(slice(None), *[None] * (node.ndim + 1 - value.ndim))]
-
-    if op is MATMUL and (product := as_product(node)) is not None:
-        which = int(node.inputs[0].is_constant)
-        return lambda *x: (x[which].reshape(len(x[which]), -1) @ product[0].T).reshape(
-            len(x[which]), *shape
-        )
-    if isinstance(op, Elementwise) or op in (MATMUL, CUMSUM, CHOLESKY):
-        return lambda *values: op.compute(node, *map(aligned, values))
-    if isinstance(op, Reduction):
-        return lambda x: op.combine.function.reduce(x, tuple(axis + 1 for axis in node.attr))
-    if op is SLICE:
-        return lambda x: x[(slice(None), *slice_key(node.attr))]
-    if op is RESHAPE:
-        return lambda x: x.reshape(len(x), *shape)
-    if op is TRANSPOSE:
-        return lambda x: x.transpose(0, *(axis + 1 for axis in node.attr))
-    if op is BROADCAST:
-        return lambda x: np.broadcast_to(aligned(x), (len(x), *shape))
-    if op is CONCATENATE:
-        return lambda *parts: np.concatenate(
-            [np.broadcast_to(x, (max(map(len, parts)), *x.shape[1:])) for x in parts], node.attr + 1
-        )
-    if node.inputs and node.size and (places := origins(node)) is not None:
-        return lambda x, *_: np.take(x.reshape(len(x), -1), places.reshape(shape), axis=1)
-    return None
-
-
 def _cost(node: Node) -> int:
     """Return roughly how many additions NumPy's work on one row is worth."""
-    if node.op in (SLICE, RESHAPE, TRANSPOSE, BROADCAST):
-        return 0
     size = max(x.size for x in (node, *node.inputs) if not x.is_constant)
-    is_special = isinstance(node.op, Elementwise) and node.op.rule == "real"
-    return size * (6 if is_special and node.op.name != "divide" else 1)
+    return size * (6 if node.op.price > 4 else min(node.op.price, 1))
 
 
 class Evaluator:
@@ -83,7 +40,7 @@ class Evaluator:
         self.widest = max((node.size for node in (*steps, *self.inputs)), default=1)
         self.calls_python = any(node.op is CALL for node in steps)
         work = rows * sum(map(_cost, steps))
-        self._rules = {x: _rule(x) for x in steps} if work <= _MOST_NUMPY_WORK else None
+        self._rules = {x: x.op.on_rows(x) for x in steps} if work <= _MOST_NUMPY_WORK else None
         if self._rules is None or None in self._rules.values():
             stand_ins = {x: placeholder("known", x.shape, x.dtype) for x in self.inputs}
             outputs = substitute(self.outputs, stand_ins)

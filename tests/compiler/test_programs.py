@@ -5,6 +5,7 @@ from scipy import special
 from ppmh import math as m
 from ppmh.compiler import Entry, Function, Machine, Program
 from ppmh.graph import INT, Callback, Noise, call, evaluate, gradient, loop, placeholder
+from ppmh.graph.indexing import GATHER
 from ppmh.graph.linalg import solve_triangular
 from ppmh.graph.recurrences import damped_recurrence, linear_recurrence
 
@@ -28,7 +29,7 @@ def covariance(x):
 
 DENSITIES = {
     "logistic": lambda x: -m.softplus((1 - 2 * OUTCOME) * (x[0] + DESIGN @ x)),
-    "groups": lambda x: m.exp(x[GROUP] * DESIGN[:, 0]) - m.log1p(x[GROUP] ** 2),
+    "groups": lambda x: m.exp(GATHER(x, GROUP) * DESIGN[:, 0]) - m.log1p(GATHER(x, GROUP) ** 2),
     "mixture": lambda x: m.logsumexp(-((DESIGN[:, :1] - x) ** 2), axis=1),
     "large rows": lambda x: m.tanh(x @ WIDE).max(axis=1) * m.sigmoid(x @ WIDE).sum(),
     "cholesky": lambda x: solve_triangular(m.cholesky(covariance(x)), DESIGN[:11, 1]) ** 2,

@@ -1,5 +1,8 @@
 """The composed functions of `pm.math` against NumPy and SciPy."""
 
+import inspect
+import pydoc
+
 import numpy as np
 import pytest
 from distributions.cases import assert_gradients
@@ -104,3 +107,11 @@ def test_arithmetic_of_conditions_is_numpys():
         lambda x: (x > 0).sum(),
     ]:
         np.testing.assert_array_equal(function(x).eval({x: values}), function(values), strict=True)
+
+
+def test_every_function_explains_itself():
+    functions = {x for name, x in vars(m).items() if name[0] != "_" and callable(x)}
+    assert len({function.__doc__ for function in functions} - {None}) == len(functions)
+    for function in functions:
+        assert "operands" not in inspect.signature(function).parameters
+    assert "arctan2(y, x)" in pydoc.render_doc(m.arctan2)

@@ -8,6 +8,7 @@ from random_graphs import graphs
 from ppmh import math as m
 from ppmh.graph import INT, Callback, call, evaluate, gradient, inputs_of, placeholder, toposort
 from ppmh.graph import elementwise as ew
+from ppmh.graph.indexing import GATHER
 from ppmh.graph.rewrites import cost, reduced_sum
 
 N = 600
@@ -77,7 +78,7 @@ CASES = {
     "two regimes": (normal(y, m.where(x > 0, a, c + s * x), 1.0), 30),
     "group means": (normal(y, theta[group], s), 25),
     "unread groups": (normal(y, wide[group + 1], s), 20),
-    "negative indices": (normal(y, theta[group - 5], s), 20),
+    "negative indices": (normal(y, GATHER(theta, group - 5), s), 20),
     "non-centred": (normal(y, a + c * theta[group], s), 15),
     "binary slopes": (normal(y, theta[group] + slope[group] * flag, s), 15),
     "varying slopes": (normal(y, theta[group] + slope[group] * x + X @ b, s), 10),

@@ -18,7 +18,7 @@ _SAFE_RANGE = 1e100  # weights within this factor of 1 can be squared and added
 ONE, EVERYWHERE = np.ones(()), np.ones((), bool)
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """`weight * core` where `live` is true, and exactly zero elsewhere. All three broadcast."""
 
     core: Node
@@ -35,8 +35,8 @@ class Bracket:
 
     factor: Node
     outer: "Bracket | None" = None
-    terms: list[Term] = field(default_factory=list)
-    conditions: list[Term] = field(default_factory=list)
+    terms: list[Summand] = field(default_factory=list)
+    conditions: list[Summand] = field(default_factory=list)
 
 
 def is_moderate(weight: Array) -> bool:
@@ -51,11 +51,11 @@ class _Leaves:
         return node.op not in _LINEAR or node.size == 1 or node.dtype != FLOAT
 
 
-def expand(term: Term) -> list[Bracket]:
+def expand(term: Summand) -> list[Bracket]:
     """Multiply out sums and constant factors. Each bracket comes after the one that holds it."""
     brackets = [Bracket(as_node(1.0))]
     inner: dict[tuple[Bracket, Node], Bracket] = {}
-    uses: dict[Node, dict[tuple[Bracket, int], Term]] = {term.core: {(brackets[0], 0): term}}
+    uses: dict[Node, dict[tuple[Bracket, int], Summand]] = {term.core: {(brackets[0], 0): term}}
     leaves = _Leaves()
     for node in reversed(toposort([term.core], leaves)):
         found = uses.pop(node, {})
@@ -65,7 +65,7 @@ def expand(term: Term) -> list[Bracket]:
             if not parts:
                 bracket.terms.append(use)
             elif node.op is ew.guard:
-                bracket.conditions.append(Term(node.inputs[0], ONE, use.live))
+                bracket.conditions.append(Summand(node.inputs[0], ONE, use.live))
             for part, factor in parts:
                 home = bracket
                 if factor is not None:
@@ -79,25 +79,25 @@ def expand(term: Term) -> list[Bracket]:
     return brackets
 
 
-def _parts(term: Term) -> Iterator[tuple[Term, Node | None]]:
+def _parts(term: Summand) -> Iterator[tuple[Summand, Node | None]]:
     """Yield the terms that add up to this one, each with its unknown factor; or nothing."""
     node, weight, live = term
     op, first, last = node.op, node.inputs[0], node.inputs[-1]
     if op is BROADCAST:
-        yield Term(first, weight, live), None
+        yield Summand(first, weight, live), None
     elif op in (ew.add, ew.subtract):
-        yield Term(first, weight, live), None
-        yield Term(last, weight if op is ew.add else -weight, live), None
+        yield Summand(first, weight, live), None
+        yield Summand(last, weight if op is ew.add else -weight, live), None
     elif op is ew.negative:
-        yield Term(first, -weight, live), None
+        yield Summand(first, -weight, live), None
     elif op is ew.guard:
         if np.all((weight > 0) | ~live):
-            yield Term(last, weight, live), None
+            yield Summand(last, weight, live), None
     elif op is ew.where:
         if first.is_constant:
             for branch, taken in ((node.inputs[1], live & first.attr), (last, live & ~first.attr)):
                 if taken.any():
-                    yield Term(branch, weight, taken), None
+                    yield Summand(branch, weight, taken), None
     else:
         pairs = [(first, last), (last, first)] if op is ew.multiply else [(first, last)]
         for rest, factor in pairs:
@@ -106,10 +106,10 @@ def _parts(term: Term) -> Iterator[tuple[Term, Node | None]]:
                 if not is_moderate(scaled):
                     scaled = np.where(live, scaled, 0.0)
                 if is_moderate(scaled):
-                    yield Term(rest, scaled, live), None
+                    yield Summand(rest, scaled, live), None
                 return
         for rest, factor in pairs:
             if factor.size == 1:
                 scalar = reshape(factor, ())
-                yield Term(rest, weight, live), scalar if op is ew.multiply else 1 / scalar
+                yield Summand(rest, weight, live), scalar if op is ew.multiply else 1 / scalar
                 return

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import elementwise as ew
-from ppmh.graph.data import INT, Array
+from ppmh.graph.data import Array
 from ppmh.graph.indexing import GATHER
-from ppmh.graph.linalg import MATMUL
+from ppmh.graph.linalg import MATMUL, as_product
 from ppmh.graph.node import Node, trusted_constant
+from ppmh.graph.patterns import numbered
 from ppmh.graph.reductions import MAX, SUM
 from ppmh.graph.rewrites.grouping import Groups, distinct_rows
 from ppmh.graph.views import BROADCAST, RESHAPE, View, broadcast_to, ravel, reshape
@@ -23,7 +24,7 @@ _LONGEST_UNROLLED = 16  # sums along axes up to this long are written out
 _MOST_REARRANGEMENTS = 200  # bounds the work on graphs that read one node in many ways
 
 Positions = Array | None  # flat indices into a node; None is all of them, in order
-Plan = tuple[list[tuple[Node, Positions]], Callable[..., Node]]
+Picks = tuple[list[tuple[Node, Positions]], Callable[..., Node]]
 
 
 def constant(values: Any) -> Node:
@@ -47,27 +48,8 @@ def origins(node: Node) -> Array | None:
         return None
     if not all(index.is_constant for index in indices):
         return None
-    numbered = _numbered(node.inputs[0])
-    return np.ravel(node.op.compute(node, numbered, *(index.attr for index in indices)))
-
-
-def as_product(node: Node) -> tuple[Array, Node] | None:
-    """Return (matrix, vector) if the node's elements are a constant matrix times a vector."""
-    while node.op is RESHAPE:
-        node = node.inputs[0]
-    if node.op is not MATMUL:
-        return None
-    a, b = node.inputs
-    inner = a.shape[-1]
-    if inner and a.is_constant and b.size == inner:
-        return a.attr.reshape(-1, inner), ravel(b)
-    if inner and b.is_constant and a.size == inner:
-        return np.swapaxes(b.attr, -1, -2).reshape(-1, inner), ravel(a)
-    return None
-
-
-def _numbered(node: Node) -> Array:
-    return np.arange(node.size, dtype=INT).reshape(node.shape)
+    places = numbered(node.inputs[0].shape)
+    return np.ravel(node.op.compute(node, places, *(index.attr for index in indices)))
 
 
 def _at(values: Array, positions: Positions) -> Array:
@@ -85,7 +67,7 @@ class Rows:
     def pick(self, root: Node, positions: Positions = None) -> Node:
         """Return some elements of a node as a flat expression that computes no others."""
         picked, size = self._picked, root.size
-        stack: list[tuple[Node, Positions, Plan | None]] = [(root, positions, None)]
+        stack: list[tuple[Node, Positions, Picks | None]] = [(root, positions, None)]
         while stack:
             node, at, plan = stack.pop()
             if (node, id(at), size) in picked:
@@ -100,7 +82,7 @@ class Rows:
         length = size if positions is None else len(positions)
         return broadcast_to(picked[root, id(positions), size][0], (length,))
 
-    def _plan(self, node: Node, at: Positions, rows: int) -> Plan:
+    def _plan(self, node: Node, at: Positions, rows: int) -> Picks:
         """Return the picks that this one needs, and the function that joins them."""
         if node.size == 1:
             return [], lambda: reshape(node, ())
@@ -116,7 +98,7 @@ class Rows:
                 return plan
         return [], lambda: look_up(ravel(node), at)
 
-    def _open(self, node: Node, at: Positions) -> Plan | None:
+    def _open(self, node: Node, at: Positions) -> Picks | None:
         def read(source: Node, places: Array) -> tuple[Node, Positions]:
             self._rearrangements += 1
             return source, _at(places.ravel(), at)
@@ -124,7 +106,7 @@ class Rows:
         def spread(source: Node) -> tuple[Node, Positions]:
             if source.size in (1, node.size):
                 return source, at
-            return read(source, np.broadcast_to(_numbered(source), node.shape))
+            return read(source, np.broadcast_to(numbered(source.shape), node.shape))
 
         if isinstance(node.op, ew.Elementwise):
             return list(map(spread, node.inputs)), lambda *parts: node.op.make(parts, node.attr)
@@ -138,7 +120,7 @@ class Rows:
             return [], lambda: constant(product[0][at]) @ product[1]
         if node.op is MATMUL and 0 < node.inputs[0].shape[-1] <= _LONGEST_UNROLLED:
             a, b = node.inputs
-            left, right = _numbered(a), _numbered(b)
+            left, right = numbered(a.shape), numbered(b.shape)
             reads = [
                 read(source, np.broadcast_to(places, node.shape))
                 for k in range(a.shape[-1])
@@ -148,7 +130,7 @@ class Rows:
         if node.op in (SUM, MAX) and 0 < node.inputs[0].size <= _LONGEST_UNROLLED * node.size:
             (source,) = node.inputs
             combine = ew.add if node.op is SUM else ew.maximum
-            layers = np.moveaxis(_numbered(source), node.attr, range(len(node.attr)))
+            layers = np.moveaxis(numbered(source.shape), node.attr, range(len(node.attr)))
             reads = [read(source, layer) for layer in layers.reshape(-1, node.size)]
             return reads, lambda *parts: functools.reduce(combine, parts)
         return None

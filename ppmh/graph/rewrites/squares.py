@@ -15,11 +15,11 @@ import numpy as np
 from ppmh.graph import elementwise as ew
 from ppmh.graph.data import FLOAT, Array
 from ppmh.graph.indexing import stack
-from ppmh.graph.linalg import MATMUL, SOLVE_LOWER
+from ppmh.graph.linalg import MATMUL, SOLVE_LOWER, as_product
 from ppmh.graph.node import Node, as_node
 from ppmh.graph.rewrites.grouping import Groups, distinct_rows
-from ppmh.graph.rewrites.linear import Bracket, Term, expand, is_moderate
-from ppmh.graph.rewrites.rows import Rows, as_product, constant, look_up
+from ppmh.graph.rewrites.linear import Bracket, Summand, expand, is_moderate
+from ppmh.graph.rewrites.rows import Rows, constant, look_up
 from ppmh.graph.views import RESHAPE, TRANSPOSE, reshape
 
 _MOST_PIVOTS = 32
@@ -151,7 +151,7 @@ def _as_affine(rows: Rows, flat: Node) -> _Affine | None:
     affine = _Affine(np.zeros(flat.shape))
     factors: dict[Bracket | None, Node] = {None: as_node(1.0)}
     scalars: dict[Node, Array] = {}
-    for bracket in expand(Term(flat)):
+    for bracket in expand(Summand(flat)):
         if bracket.conditions:
             return None
         factor = factors[bracket] = factors[bracket.outer] * bracket.factor

@@ -8,9 +8,9 @@ import numpy as np
 
 from ppmh.graph import elementwise as ew
 from ppmh.graph.data import BOOL, FLOAT, Array, Shape
+from ppmh.graph.linalg import as_product
 from ppmh.graph.node import Node, as_node
 from ppmh.graph.reductions import SUM
-from ppmh.graph.rewrites.cost import cost
 from ppmh.graph.rewrites.factors import (
     Square,
     as_square,
@@ -18,10 +18,10 @@ from ppmh.graph.rewrites.factors import (
     with_data_outside,
     without_positive_data,
 )
-from ppmh.graph.rewrites.linear import EVERYWHERE, Bracket, Term, expand, is_moderate
-from ppmh.graph.rewrites.rows import Rows, as_product, constant, origins
+from ppmh.graph.rewrites.linear import EVERYWHERE, Bracket, Summand, expand, is_moderate
+from ppmh.graph.rewrites.rows import Rows, constant, origins
 from ppmh.graph.rewrites.squares import sum_of_mixed_squares, sum_of_squares
-from ppmh.graph.traverse import substitute
+from ppmh.graph.traverse import cost, substitute
 from ppmh.graph.views import BROADCAST, RESHAPE, broadcast_to, reshape
 
 _SMALLEST = 6  # fewer elements are not worth a look
@@ -73,7 +73,7 @@ def _cheapest_sum(x: Node) -> Node:
         for merging in _Merging:
             if merging is _Merging.REPEATS or merging in reducer.worth_trying:
                 reducer.merging, reducer.searches = merging, 0
-                candidates.append(reducer.total(Term(x), x.shape, 0))
+                candidates.append(reducer.total(Summand(x), x.shape, 0))
     return min(candidates, key=cost)
 
 
@@ -88,9 +88,9 @@ class _Reducer:
         self.rows = Rows()
         self.merging, self.searches = _Merging.REPEATS, 0
         self.worth_trying: set[_Merging] = set()
-        self._squares: dict[Node, list[tuple[Term, Node | None]]] = {}
+        self._squares: dict[Node, list[tuple[Summand, Node | None]]] = {}
 
-    def total(self, term: Term, shape: Shape, depth: int) -> Node:
+    def total(self, term: Summand, shape: Shape, depth: int) -> Node:
         """Return the sum of a term that is broadcast to this shape."""
         inner: dict[Bracket | None, list[Node]] = {}
         for bracket in reversed(expand(term)):
@@ -105,7 +105,7 @@ class _Reducer:
             inner.setdefault(bracket.outer, []).append(bracket.factor * ew.guard(valid, total))
         return inner[None][0]
 
-    def _sum(self, term: Term, depth: int) -> Node:
+    def _sum(self, term: Summand, depth: int) -> Node:
         """Return the sum of a term that has its core's shape."""
         core, weight, live = term
         if core.size < _SMALLEST or core.is_constant:
@@ -120,7 +120,7 @@ class _Reducer:
             return self._sum_squares(term, square)
         return _plain_sum(self._merged(term))
 
-    def _sum_squares(self, term: Term, square: Square) -> Node:
+    def _sum_squares(self, term: Summand, square: Square) -> Node:
         outside, weight, varying = as_node(1.0), term.weight, []
         for factors, power in ((square.inner, 2), (square.outer, 1)):
             data = product([factor for factor in factors if factor.is_constant]).attr
@@ -131,7 +131,7 @@ class _Reducer:
             varying.append(product([factor for factor in unknown if factor.size > 1]))
         inner, outer = varying
         residual = broadcast_to(square.residual, term.core.shape)
-        inside = Term(outer * ew.square(residual * inner), weight, term.live)
+        inside = Summand(outer * ew.square(residual * inner), weight, term.live)
         tried = self._squares.setdefault(inside.core, [])
         same = [found for old, found in tried if all(map(np.array_equal, old[1:], inside[1:]))]
         if not same:
@@ -139,7 +139,7 @@ class _Reducer:
             tried.append((inside, same[0]))
         return outside * (_plain_sum(self._merged(inside)) if same[0] is None else same[0])
 
-    def _factorised(self, term: Term, residual: Node, scale: Node) -> Node | None:
+    def _factorised(self, term: Summand, residual: Node, scale: Node) -> Node | None:
         weight = _flat(term.weight, residual)
         live = None if term.live.all() else np.flatnonzero(_flat(term.live, residual))
         weight = weight if live is None else weight[live]
@@ -158,7 +158,7 @@ class _Reducer:
         self.searches += 1
         return self.searches <= _MOST_SEARCHES
 
-    def _merged(self, term: Term) -> Term:
+    def _merged(self, term: Summand) -> Summand:
         """Return a term of the same sum with fewer rows, if there is one."""
         core, weight, live = term
         if self.merging is _Merging.NONE or core.size < _SMALLEST or not self._may_search():
@@ -178,9 +178,9 @@ class _Reducer:
                     weight, live = _flat(weight, core), _flat(live, core)
                 members = np.flatnonzero(live) if members is None else members[live]
                 weight, live = weight[live], EVERYWHERE
-        return term if members is None else Term(self.rows.pick(source, members), weight, live)
+        return term if members is None else Summand(self.rows.pick(source, members), weight, live)
 
-    def _holds(self, condition: Term) -> Node:
+    def _holds(self, condition: Summand) -> Node:
         """Return whether a condition is true wherever it is live."""
         core, _, live = condition
         if core.op in (ew.greater, ew.greater_equal) and core.inputs[1] is as_node(0.0):
@@ -202,18 +202,18 @@ def _flat(values: Array, node: Node) -> Array:
     return np.broadcast_to(values, node.shape).reshape(-1)
 
 
-def _shrunk(term: Term, shape: Shape) -> Term:
+def _shrunk(term: Summand, shape: Shape) -> Summand:
     """Add up the weights of all the places to which each element of the core is broadcast."""
     core, weight, live = ew.compact(term.core), term.weight, term.live
     if core.shape == shape:
-        return Term(core, weight, live)
+        return Summand(core, weight, live)
     padded = (1,) * (len(shape) - core.ndim) + core.shape
     axes = tuple(axis for axis, length in enumerate(shape) if padded[axis] != length)
     weight = np.broadcast_to(np.where(live, weight, 0.0), shape).sum(axes).reshape(core.shape)
-    return Term(core, weight, np.broadcast_to(live, shape).any(axes).reshape(core.shape))
+    return Summand(core, weight, np.broadcast_to(live, shape).any(axes).reshape(core.shape))
 
 
-def _plain_sum(term: Term) -> Node:
+def _plain_sum(term: Summand) -> Node:
     core, weight, live = term
     if not live.all():
         return ew.where(constant(live), constant(weight) * core, 0.0).sum()
@@ -233,21 +233,21 @@ def _clauses(condition: Node) -> Iterator[Node]:
                 yield ew.cast(node, BOOL)
 
 
-def _opened(term: Term) -> Term | None:
+def _opened(term: Summand) -> Summand | None:
     """Return a term of the same sum that `expand` can take further apart."""
     core, weight, live = term
     if (separated := with_data_outside(core)) is not None:
-        return Term(broadcast_to(separated, core.shape), weight, live)
+        return Summand(broadcast_to(separated, core.shape), weight, live)
     if core.op is SUM:
         (source,) = core.inputs
         weight, live = (
             np.expand_dims(np.broadcast_to(values, core.shape), core.attr)
             for values in (weight, live)
         )
-        return Term(source, weight, live) if source.size else None
+        return Summand(source, weight, live) if source.size else None
     if (places := origins(core)) is not None and core.inputs[0].size <= 2 * core.size:
         source = core.inputs[0]
         weights = np.bincount(places, _flat(np.where(live, weight, 0.0), core), source.size)
         read = np.bincount(places, _flat(live, core), source.size) > 0
-        return Term(source, weights.reshape(source.shape), read.reshape(source.shape))
+        return Summand(source, weights.reshape(source.shape), read.reshape(source.shape))
     return None
