@@ -60,7 +60,7 @@ class CholeskyCorr(Transform):
 
     def _with_unit_scales(self, free: Node) -> Node:
         is_diagonal = self.packed.is_diagonal
-        return m.where(is_diagonal, 0.0, free[..., np.cumsum(~is_diagonal) - 1])
+        return m.where(is_diagonal, 0.0, free[..., np.maximum(np.cumsum(~is_diagonal) - 1, 0)])
 
     def backward(self, free: Node) -> Node:
         packed = self.packed.backward(self._with_unit_scales(free))
