@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 _ALWAYS_FITS = 1 << 26  # bytes; looking would cost a small run more than its sampling
+_LARGEST_AUTOMATIC = 100e6  # bytes
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -24,6 +25,11 @@ def memory_limit() -> float:
 def fits(size: float) -> bool:
     """Whether a result of this many bytes leaves the process some room to work."""
     return size < _ALWAYS_FITS or size < 0.9 * memory_limit()
+
+
+def is_too_large(elements: float) -> bool:
+    """Whether this many numbers are too many to store for a variable that nobody asked for."""
+    return 8 * elements > _LARGEST_AUTOMATIC
 
 
 def require_room(sizes: dict[str, int], chains: int, rows: int) -> None:

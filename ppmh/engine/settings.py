@@ -1,10 +1,12 @@
 """What a run draws and stores."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ppmh._validation import listed_names, number_between, seed_entropy, whole_number
+from ppmh.engine.memory_limit import is_too_large
+from ppmh.graph import calls_in
 from ppmh.model import Model
 
 DEFAULT_CHAINS = 4
@@ -39,6 +41,7 @@ class Settings:
     keeps_warm_up: bool
     target_ess: float | None
     max_draws: int
+    deferred: list[str] = field(default_factory=list)  # see `defer_automatic`
 
     @classmethod
     def checked(
@@ -66,6 +69,21 @@ class Settings:
             target_ess=target_ess,
             max_draws=max_draws,
         )
+
+    def defer_automatic(self, model: Model, can_resume: bool) -> None:
+        """Record a deterministic that ppmh added only if it is sure to stay small.
+
+        The others wait for the end of the run, when its length is known.
+        """
+        rows = self.max_draws if self.target_ess else self.draws
+        rows += (self.tune or 0) if self.keeps_warm_up else 0
+        may_grow = can_resume or (self.keeps_warm_up and self.tune is None)
+        for name in [name for name in self.var_names if name in model.automatic]:
+            # To compute it afterwards would call its black boxes again.
+            most = self.draws if calls_in([model[name]]) else math.inf if may_grow else rows
+            if is_too_large(self.chains * most * model[name].size):
+                self.var_names.remove(name)
+                self.deferred.append(name)
 
     def identity(self) -> dict[str, Any]:
         """Return the options that a resumed run must share, by their public names."""

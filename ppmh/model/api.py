@@ -6,7 +6,8 @@ from typing import Any
 from ppmh import advice
 from ppmh.graph import Node
 from ppmh.model.data_changes import change
-from ppmh.model.dims import as_dims
+from ppmh.model.dims import Labels, as_dims
+from ppmh.model.labels import axes_of
 from ppmh.model.model import Model, modelcontext
 
 
@@ -37,23 +38,17 @@ def Data(
     """
     advice.reject_options("Data", options)
     model = modelcontext(model)
-    if infer_dims_and_coords:
-        dims, coords = _own_labels(value, dims, coords or {})
     model.add_coords(coords or {})
+    if infer_dims_and_coords and (axes := axes_of(value)):
+        dims = [own for own, _ in axes] if dims is None else as_dims(dims)
+        by_name = dict(axes) if {own for own, _ in axes} == set(dims) else {}
+        for dim, (_, index) in zip(dims, axes, strict=False):
+            index = by_name.get(dim, index)
+            if dim is None or index is None or dim in (coords or {}):
+                continue
+            if set(Labels.of(dim, index)) != set(model.coords.get(dim) or [None]):
+                model.add_coord(dim, index)
     return model.add_data(name, value, dims)
-
-
-def _own_labels(value: Any, dims: Any, coords: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    if hasattr(value, "indexes"):
-        axes = [(dim, value.indexes.get(dim)) for dim in value.dims]
-    else:
-        axes = [(index.name, index) for index in getattr(value, "axes", ())]
-    if not axes:
-        return dims, dict(coords)
-    names = [name for name, _ in axes] if dims is None else as_dims(dims)
-    pairs = zip(names, axes, strict=False)
-    found = {dim: index for dim, (_, index) in pairs if dim is not None and index is not None}
-    return names, found | dict(coords)
 
 
 def set_data(

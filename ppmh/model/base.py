@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import Array, Node
+from ppmh.graph.folds import Folds
 from ppmh.graph.lengths import Length
 from ppmh.model.dims import Dimensions, Dims, check_label
 from ppmh.model.imputation import split
+from ppmh.model.labels import Misordered, aligned
 from ppmh.model.variables import RandomVariable
 
 
@@ -47,6 +49,9 @@ class BaseModel:
         self.variables: dict[Node, RandomVariable] = {}  # those with gaps are here as parts
         self.deterministics, self.potentials, self.data_vars = Nodes(), Nodes(), Nodes()
         self.dim_lengths = Dimensions()
+        self.misordered = Misordered()
+        self.automatic: set[str] = set()  # the deterministics that ppmh added by itself
+        self.folded_constants = Folds()
         self.coords = self.dim_lengths.labels
         self.named_vars_to_dims: dict[str, Dims] = {}
         self.frozen_lengths: list[Length] = []  # lengths that the model holds as plain numbers
@@ -67,6 +72,11 @@ class BaseModel:
         """Return the nodes for one name or several, without repeats."""
         listed = [names] if isinstance(names, str | Node) else () if names is None else names
         return list(dict.fromkeys(self[repr(x) if isinstance(x, Node) else x] for x in listed))
+
+    def by_labels(self, name: str, value: Any) -> Any:
+        """Return a pandas or xarray value in the order of a variable's dimensions and labels."""
+        dims = self.named_vars_to_dims.get(name, ())
+        return aligned(f"the value of {name!r}", value, dims, self.coords)
 
     def name_for(self, name: str) -> str:
         """Return a name with this model's prefix."""
@@ -119,6 +129,7 @@ class BaseModel:
         self.named_vars.update({part.name: part.node for part in parts})
         if parts:
             self.deterministics.append(variable.node)
+            self.automatic.add(variable.name)
 
     def _new_name(self, name: str) -> str:
         check_label("variable", name)

@@ -11,6 +11,7 @@ from ppmh.graph.lengths import can_change
 from ppmh.model.base import BaseModel
 from ppmh.model.dims import Labels
 from ppmh.model.imputation import gaps_in
+from ppmh.model.labels import Coords, Misordered, aligned, axes_of
 from ppmh.model.resolver import Resolver
 
 Sizes = Mapping[str, tuple[int, Labels | None]]
@@ -21,8 +22,9 @@ def change(
 ) -> None:
     """Give `Data` new values, and dimensions new labels or lengths."""
     model.just_frozen.clear()  # lengths read to make the new values
-    arrays = dict(_replacement(model, key, value) for key, value in data.items())
-    sizes = _sizes(model, arrays, coords, lengths)
+    labels = {dim: Labels.of(dim, values) for dim, values in coords.items()}
+    arrays = dict(_replacement(model, *item, model.coords | labels) for item in data.items())
+    sizes = _sizes(model, arrays, labels, lengths)
     old_arrays = {node: node.attr.default for node in arrays}
     old_sizes = {dim: (model.dim_lengths(dim)[0] or 0, model.coords[dim]) for dim in sizes}
     old_dimensions = dict(model.dim_lengths)
@@ -34,13 +36,20 @@ def change(
         raise
 
 
-def _replacement(model: BaseModel, key: Any, value: Any) -> tuple[Node, Array]:
+def _replacement(model: BaseModel, key: Any, value: Any, coords: Coords) -> tuple[Node, Array]:
     node = key if isinstance(key, Node) else model[key]
     if node not in model.data_vars:
         raise TypeError(
             f"{key!r} is not changeable. Declare it with pm.Data; this model's data are "
             f"{model.data_vars}."
         )
+    dims = model.named_vars_to_dims.get(str(node.name), (None,) * node.ndim)
+    if len(axes_of(value)) == len(dims):
+        value = aligned(repr(node.name), value, dims, coords)
+    if None in dims:  # then nothing says that its labels are meant
+        misordered = Misordered()
+        misordered.note(coords, value)
+        misordered.check(str(node.name), tuple(coords))
     array = data_array(str(node.name), value)
     if array.ndim != node.ndim:
         raise ValueError(
@@ -63,17 +72,16 @@ def data_array(name: str, value: Any) -> Array:
 def _sizes(
     model: BaseModel,
     arrays: Mapping[Node, Array],
-    coords: Mapping[str, Any],
+    labels: Mapping[str, Labels],
     given: Mapping[str, int],
 ) -> Sizes:
     """Return the new length and labels of every dimension that this change touches."""
-    for dim in (*coords, *given):
+    for dim in (*labels, *given):
         if dim not in model.coords:
             raise ValueError(
                 f"The model has no dimension {dim!r}, only {list(model.coords)}. Declare it "
                 "with model.add_coord."
             )
-    labels = {dim: Labels.of(dim, values) for dim, values in coords.items()}
     claims = [(dim, len(values), "its labels") for dim, values in labels.items()]
     claims += [(dim, length, "set_dim") for dim, length in given.items()]
     for node, array in arrays.items():

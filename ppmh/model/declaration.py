@@ -1,9 +1,9 @@
 """From a distribution, its `dims` and its observations to a variable of one shape."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ppmh._errors import warn
 from ppmh.distributions import Distribution
 from ppmh.distributions.supports import Integers
 from ppmh.distributions.transforms import Transform
@@ -44,7 +44,7 @@ def declare(
         values = _values(name, dist, data)
         gaps = gaps_in(values)
         dist = fitted_to_data(name, dist, values.shape)
-        check_observations(name, dist, values, gaps)
+        check_observations(name, dist, dist.onto_limits(values), gaps)
     elif dims is not None and written is None:
         dist = _fitted_to_dims(name, dist, dims, dimensions)
     shape = plain_shape(dist.shape)
@@ -69,10 +69,10 @@ def _check_options(variable: RandomVariable) -> None:
     is_restricted = any(isinstance(transform, Transform) for transform in transforms)
     if variable.observed is not None:
         if is_restricted or variable.initval is not None:
-            warnings.warn(
+            warn(
                 f"{name!r} is observed, so `transform` and `initval` have no effect, even on "
                 "gaps. Use pm.Truncated for limits, and the `initvals` of pm.sample for a start.",
-                stacklevel=5,
+                UserWarning,
             )
     elif is_restricted and dist.dtype != FLOAT:
         raise ValueError(

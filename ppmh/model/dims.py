@@ -1,5 +1,6 @@
 """Named dimensions: their lengths, which may change, and their labels."""
 
+import collections
 import datetime
 import numbers
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppmh.graph import INT, Node, Shape, as_node
+from ppmh.graph import INT, Array, Node, Shape, as_node
 from ppmh.graph.lengths import can_change
 from ppmh.graph.node import INPUT, changeable
 from ppmh.graph.replay import present_shape
@@ -52,16 +53,41 @@ class Labels(tuple):
         if isinstance(values, str | set) or not np.iterable(values):
             raise TypeError(f"The labels of {dim!r} are {values!r:.80}. Give a list or an array.")
         items: Any = values if hasattr(values, "__array__") else list(values)
-        if getattr(getattr(items, "dtype", None), "tz", None) is not None:
-            items = items.to_numpy("datetime64[ns]")  # as UTC, since netCDF has no time zones
         array = np.array(items, object if isinstance(items, list) else None)
         if array.ndim != 1 or (array.dtype == object and any(map(np.ndim, array[:1]))):
             raise ValueError(f"The labels of {dim!r} are not a flat list. Join each into a string.")
-        if array.dtype == object:
-            array = _storable(array.tolist())
+        if (place := _first_gap(array)) is not None:
+            raise ValueError(
+                f"Label {place} of {dim!r} is {array[place]}, which names nothing. Drop that row, "
+                "or give it a label such as 'unknown'."
+            )
+        array = label_array(items)
         labels = cls(array if array.dtype.kind in "mM" else array.tolist())
+        if len(set(labels)) < len(labels):
+            ((label, count),) = collections.Counter(labels).most_common(1)
+            raise ValueError(
+                f"The labels of {dim!r} repeat: {label!r} stands {count} times. For one element "
+                "per distinct label, use `labels, codes = np.unique(column, return_inverse=True)` "
+                f"and index by the codes. For one per row, number them: range({len(labels)})."
+            )
         labels.array = array
         return labels
+
+
+def _first_gap(array: Array) -> int | None:
+    if array.dtype == object:
+        import pandas as pd
+
+        return next(iter(np.flatnonzero(pd.isna(array))), None)
+    return next(iter(np.flatnonzero(array != array)), None)
+
+
+def label_array(items: Any) -> Array:
+    """Return a copy of a list, array or index of labels, as results hold them."""
+    if getattr(getattr(items, "dtype", None), "tz", None) is not None:
+        items = items.to_numpy("datetime64[ns]")  # as UTC, since netCDF has no time zones
+    array = np.array(items, object if isinstance(items, list) else None)
+    return _storable(array.tolist()) if array.dtype == object else array
 
 
 def _storable(labels: list[Any]) -> Any:

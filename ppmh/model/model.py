@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import traceback
-import warnings
 from collections.abc import Callable, Mapping
 from contextvars import Token
 from typing import Any, Self, cast
 
 from ppmh import advice
+from ppmh._errors import warn
 from ppmh.distributions import Distribution
 from ppmh.distributions.base import OPEN_MODEL
 from ppmh.graph import Node, as_node, toposort
+from ppmh.graph.data import ON_LABELS
 from ppmh.graph.elementwise import NAMED
+from ppmh.graph.folds import FOLDS
 from ppmh.graph.lengths import FROZEN
 from ppmh.graph.node import Symbol, changeable
 from ppmh.model import data_changes as changes
@@ -21,6 +25,7 @@ from ppmh.model.base import BaseModel
 from ppmh.model.declaration import declare
 from ppmh.model.dims import Labels, as_dims
 from ppmh.model.imputation import ImputationWarning
+from ppmh.model.labels import aligned, matched_arguments
 
 _OPEN: Any = object()
 
@@ -48,7 +53,7 @@ class Model(BaseModel):
         if not isinstance(name, str):
             raise TypeError(f"A model's name must be a string. Give {name!r:.40} as `coords=`.")
         if not check_bounds:
-            warnings.warn("ppmh always checks bounds. Leave out `check_bounds`.", stacklevel=2)
+            warn("ppmh always checks bounds. Leave out `check_bounds`.", UserWarning)
         super().__init__()
         if model is _OPEN:
             model = cast(Model | None, OPEN_MODEL.get()) if name else None
@@ -56,19 +61,20 @@ class Model(BaseModel):
             vars(self).update(vars(model))
             name = model.name_for(name) if name else model.name
         self.name, self.parent = name, model
-        self._tokens: list[tuple[Token, Token]] = []
+        self._tokens: list[list[Token]] = []
         self.add_coords(coords or {})
 
     def __enter__(self) -> Self:
-        self._tokens.append((OPEN_MODEL.set(self), FROZEN.set(self.just_frozen)))
+        note = functools.partial(self.misordered.note, self.coords)
+        tokens: list[Token] = [OPEN_MODEL.set(self), FROZEN.set(self.just_frozen)]
+        self._tokens.append([*tokens, FOLDS.set(self.folded_constants), ON_LABELS.set(note)])
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None and self.parent is None and len(self._tokens) == 1:
             _explain_polars(error)
-        model, frozen = self._tokens.pop()
-        OPEN_MODEL.reset(model)
-        FROZEN.reset(frozen)
+        for token in self._tokens.pop():
+            token.var.reset(token)
         if self.parent is None and not self._tokens:
             self.just_frozen.clear()
 
@@ -77,6 +83,10 @@ class Model(BaseModel):
         declared = [x for each in self.declared.values() for x in (*each.expressions(), each.node)]
         nodes = toposort([*declared, *self.named_vars.values()])
         return {"_nodes": nodes} | vars(self) | {"compiled": {}, "_tokens": []}
+
+    def __copy__(self) -> Self:
+        """As in PyMC, a copy shares nothing: neither can change the other's posterior."""
+        return copy.deepcopy(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -109,6 +119,8 @@ class Model(BaseModel):
     def add_data(self, name: str, value: Any, dims: Any = None) -> Node:
         """Declare data that `set_data` can replace."""
         name = self._new_name(name)
+        if dims is not None:
+            value = aligned(repr(name), value, as_dims(dims), self.coords)
         node = self._register(changeable(name, changes.data_array(name, value)), dims)
         self.data_vars.append(node)
         return node
@@ -118,6 +130,12 @@ class Model(BaseModel):
         changes.change(self, {name: values}, coords or {}, {})
 
     # Variables
+
+    def matched(
+        self, family: type, name: str, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return a family's arguments, with labelled ones in the order of their `dims`."""
+        return matched_arguments(family, name, args, kwargs, self.coords)
 
     def add_variable(
         self,
@@ -141,12 +159,16 @@ class Model(BaseModel):
                 f"{name!r} lacks {variable.gaps.sum()} of {variable.gaps.size} observations. "
                 f"They will be imputed, as {parts[0].name!r}."
             )
-            warnings.warn(message, ImputationWarning, stacklevel=3)
+            warn(message, ImputationWarning)
         return node
 
-    def add_deterministic(self, name: str, node: Any, dims: Any = None) -> Node:
-        """Record an expression's value at every draw."""
+    def add_deterministic(
+        self, name: str, node: Any, dims: Any = None, automatic: bool = False
+    ) -> Node:
+        """Record an expression at every draw; an `automatic` one only if it stays small."""
         self.deterministics.append(self._named(name, node, dims))
+        if automatic:
+            self.automatic.add(self.name_for(name))
         return self.deterministics[-1]
 
     def add_potential(self, name: str, node: Any, dims: Any = None) -> Node:
@@ -156,6 +178,8 @@ class Model(BaseModel):
 
     def _named(self, name: str, expression: Any, dims: Any) -> Node:
         name = self._new_name(name)
+        if dims is not None:
+            expression = aligned(repr(name), expression, as_dims(dims), self.coords)
         try:
             node = as_node(expression)
         except TypeError as error:
@@ -166,6 +190,8 @@ class Model(BaseModel):
         name = str(node.name)
         names = (None,) * node.ndim if dims is None else as_dims(dims)
         self.dim_lengths.check(name, names, node.shape)
+        if node.attr.default is None:
+            self.misordered.check(name, names)
         axes = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(names)]
         for dim in axes:
             self._check_dimension(dim, also_taken=name)

@@ -93,6 +93,7 @@ class Resolver:
                 f"The data of {whole.name!r} has shape {data.shape}, but the model now gives it "
                 f"shape {dist.shape}. Change both with pm.set_data."
             )
+        data = dist.onto_limits(data)
         check_observations(whole.name, dist, data, whole.gaps)
         if variable is whole:
             self.observed[variable.name] = data.attr

@@ -3,12 +3,12 @@
 import itertools
 import re
 import textwrap
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppmh._errors import warn
 from ppmh.graph import BOOL, FLOAT, INT, Array, as_array
 from ppmh.results.columns import Columns, chosen_columns, variables
 
@@ -69,10 +69,10 @@ def elements(result: Any, var_names: Names, most: int | None = None) -> list[Ele
     room = most or max(MOST_ELEMENTS, 0 if var_names is None else len(asked))
     chosen = [Element(name, _numbers(draws)) for name, draws in itertools.islice(every, room)]
     if most is None and (omitted := next(every, None)):
-        warnings.warn(
+        warn(
             f"Only the first {room} elements are drawn. List others by name, as in "
             f"var_names=[{omitted.name!r}].",
-            stacklevel=3,
+            UserWarning,
         )
     for name, draws in chosen:
         if not np.isfinite(draws).any():

@@ -106,7 +106,7 @@ class Translation:
         for name in self._reference.potentials:
             self.model.add_potential(name, self._part(name))
         for x in source.deterministics:
-            self.model.add_deterministic(x.name, self._part(x.name, x))
+            self.model.add_deterministic(x.name, self._part(x.name, x), None, _is_added(source, x))
         # Dimensions only label the results: new lengths get a new translation.
         for name, dims in source.named_vars_to_dims.items():
             self.model.named_vars_to_dims[name] = tuple(dims)
@@ -206,6 +206,15 @@ class Translation:
             self.expressions.boxed[box] = f"{name!r}, because of {self._reasons[name]}"
             self._parts[name] = call(box, *(self.expressions[x] for x in inputs))
         return self._parts[name]
+
+
+def _is_added(source: Any, deterministic: Any) -> bool:
+    """Return whether PyMC added a deterministic by itself, which only its name can show."""
+    owner, _, ending = deterministic.name.rpartition("_")
+    if ending in ("probs", "corr", "stds") and owner in {rv.name for rv in source.basic_RVs}:
+        names = list(source.named_vars)
+        return names.index(owner) < names.index(deterministic.name)
+    return f"{deterministic.name}_unobserved" in source.named_vars
 
 
 def _flat_labels(labels: Sequence[Any] | None) -> Any:

@@ -4,12 +4,12 @@ import datetime
 import functools
 import importlib.metadata
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ppmh._errors import warn
 from ppmh.graph import Array
 from ppmh.model import Model
 from ppmh.model.dims import Labels
@@ -122,7 +122,7 @@ def extended(
             "pm.sample, or extend_inferencedata=False."
         )
     if replaced := [name for name in groups if name in present]:
-        warnings.warn(f"Replacing the groups {replaced} of the result.", stacklevel=3)
+        warn(f"Replacing the groups {replaced} of the result.", UserWarning)
     lacking = {name: group for name, group in (extras or {}).items() if name not in present}
     if isinstance(result, xr.DataTree):
         for name, group in (*groups.items(), *lacking.items()):

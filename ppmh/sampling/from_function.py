@@ -9,7 +9,7 @@ import numpy as np
 from ppmh.black_boxes.box import BlackBox
 from ppmh.distributions import Distribution
 from ppmh.distributions.supports import REAL, Integers, Support
-from ppmh.graph import BOOL, FLOAT, INT, Array, Node, as_array, as_node
+from ppmh.graph import FLOAT, INT, Array, Node, as_array, as_node
 from ppmh.kernel.step import MetropolisHastings
 from ppmh.model import Model, Potential
 from ppmh.proposals import RandomWalk
@@ -45,18 +45,21 @@ def mh_sample(
     vectorized: bool = False,
     grad: Callable[[Any], Any] | None = None,
     rng: bool = False,
+    dtype: Any = None,
     **options: Any,
 ) -> Any:
     """Draw from the density `exp(logp(x))`, which need not be normalised.
 
     Args:
         logp: Takes a value shaped like `initial` and returns a float, -inf outside the support.
-        initial: Where every chain starts. Integers stay integers, so write 1.0 for a real.
+        initial: Where every chain starts. Write 1.0 for a real x.
         draws: Draws kept per chain.
         proposal: Any form that `MetropolisHastings` takes.
         vectorized: Whether `logp` takes one row per chain and returns one value for each.
         grad: The gradient of `logp`, shaped like `initial`. The default proposal then uses it.
         rng: Whether `logp` is a noisy estimate that takes a NumPy generator as `rng=`.
+        dtype: `int` or `float`, the type of x. By default it is that of `initial`, but a start of
+            integers needs a `dtype` or a `proposal` to confirm it.
         **options: Those of `sample`. The result's variable is `x`. `initvals` may list a start
             for each chain.
     """
@@ -64,9 +67,11 @@ def mh_sample(
         raise TypeError(f"`logp` is {logp!r:.60}. Pass a function: mh_sample(logp, initial).")
     if "step" in options or "model" in options:
         raise TypeError("mh_sample makes its own model and step. Pass `proposal=` instead.")
-    start = _start(initial)
+    start = _start(initial, dtype)
     if start.dtype == INT and grad is not None:
         raise ValueError(f"Integers have no gradient. {_WRITE_A_REAL}")
+    if dtype is None and proposal is None and as_array(initial).dtype == INT:
+        raise ValueError(f"{_WRITE_A_REAL} To sample integers, pass dtype=int or a `proposal`.")
     if start.dtype == INT and isinstance(proposal, RandomWalk) and proposal.increment is None:
         _log.warning("RandomWalk's normal steps are rounded. %s", _WRITE_A_REAL)
     if isinstance(starts := options.get("initvals"), list | tuple | np.ndarray):
@@ -90,7 +95,7 @@ def mh_sample(
         raise
 
 
-def _start(initial: Any) -> Array:
+def _start(initial: Any, dtype: Any) -> Array:
     """Return `initial` as an array of reals or integers."""
     problem = f"`initial` is {initial!r:.80}. It must be a finite number or an array of them."
     try:
@@ -99,4 +104,9 @@ def _start(initial: Any) -> Array:
         raise TypeError(problem) from None
     if not start.size or not np.isfinite(start).all():
         raise ValueError(problem)
-    return start.astype(INT) if start.dtype == BOOL else start
+    kind = start.dtype.kind if dtype is None else np.dtype(dtype).kind
+    if kind not in "fiub" or (kind != "f" and (start != np.rint(start)).any()):
+        raise ValueError(
+            f"`dtype` is {dtype!r}. Give float, or int with whole numbers as `initial`."
+        )
+    return start.astype(FLOAT if kind == "f" else INT)

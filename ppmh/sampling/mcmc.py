@@ -25,6 +25,7 @@ from ppmh.prediction import compute_log_likelihood
 from ppmh.results.convergence import check_convergence, check_nans
 from ppmh.results.inference_data import inference_data
 from ppmh.sampling import options
+from ppmh.sampling.automatic import with_automatic
 
 
 def sample(
@@ -88,6 +89,8 @@ def sample(
         model, draws, tune, thin, chains, initvals, random_seed, var_names,
         discard_tuned_samples, target_ess, max_draws,
     )  # fmt: skip
+    if var_names is None:
+        settings.defer_automatic(model, can_resume=checkpoint is not None)
     observed = options.likelihood_names(model, idata_kwargs, settings.var_names)
     require_room({x: model[x].size for x in settings.var_names}, settings.chains, settings.rows)
     with options.silenced(quiet):
@@ -109,7 +112,7 @@ def sample(
         is_whole = _complete(run, saved)
 
     with run.carried_by_errors():
-        result = inference_data(run.groups())
+        result = inference_data(with_automatic(run.groups(), model, settings))
         if observed and is_whole:
             compute_log_likelihood(result, var_names=observed, model=model, progressbar=shows_bar)
         _check(run, is_whole, compute_convergence_checks)

@@ -30,7 +30,7 @@ def test_logp_gets_values_like_initial(initial, dtype):
         assert x.shape == np.shape(initial) and x.dtype == dtype
         return standard(x)
 
-    x = pm.mh_sample(logp, initial, 10, tune=10, chains=3, **QUIET).posterior["x"]
+    x = pm.mh_sample(logp, initial, 10, tune=10, chains=3, dtype=dtype, **QUIET).posterior["x"]
     assert x.shape == (3, 10, *np.shape(initial)) and x.dtype == dtype
 
 
