@@ -53,7 +53,8 @@ def split(whole: RandomVariable) -> list[RandomVariable]:
         )
     missing = gaps if events is None else events
     count, rest = int(missing.sum()), gaps.shape[missing.ndim :]
-    parts = [new_variable(f"{whole.name}_unobserved", (count, *rest), dist, whole=whole)]
+    prior = Flat.dist(shape=count) if events is None else dist  # see `distribution_of`
+    parts = [new_variable(f"{whole.name}_unobserved", (count, *rest), prior, whole=whole)]
     if count < missing.size:
         name, shape = f"{whole.name}_observed", (missing.size - count, *rest)
         parts.append(new_variable(name, shape, dist, observed=whole.observed, whole=whole))

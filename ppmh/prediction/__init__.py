@@ -1,8 +1,8 @@
 """Draws and densities for every row of a prior or a posterior, all rows at once."""
 
+from ppmh.prediction.known import ImplicitFreezeWarning
 from ppmh.prediction.likelihood import compute_log_likelihood
 from ppmh.prediction.predictive import (
-    ImplicitFreezeWarning,
     compute_deterministics,
     draw,
     sample_posterior_predictive,

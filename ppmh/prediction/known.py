@@ -1,5 +1,7 @@
 """What a fit and the data say of each variable, as the model now stands."""
 
+import functools
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,12 +10,16 @@ import numpy as np
 from ppmh.distributions import Distribution, LKJCholeskyCov, LKJCorr, ZeroSumNormal
 from ppmh.distributions.supports import REAL, Arrays
 from ppmh.graph import FLOAT, Array, Node, Shape, toposort
-from ppmh.graph.lengths import plain_shape
+from ppmh.graph.lengths import can_change, plain_shape
 from ppmh.graph.reductions import COUNT
 from ppmh.model import Model
 from ppmh.model.variables import RandomVariable, variable_of
 from ppmh.prediction.series import Series
 from ppmh.prediction.traces import Axis, Trace, picked
+
+
+class ImplicitFreezeWarning(UserWarning):
+    """A variable keeps its draws or its data, although what it was fitted under has changed."""
 
 
 @dataclass
@@ -119,6 +125,20 @@ class Fit:
             known.doubt = self._doubt(variable, "its data")
         return known
 
+    def relabelled(self, variable: RandomVariable) -> Known | None:
+        """Return observations that are no `Data` under their fitted labels, if those have moved."""
+        dims = self.model.named_vars_to_dims.get(variable.name, ())
+        if can_change(variable.observed) or not self._moved.keys() & set(dims):
+            return None
+        data = _data(variable)
+        fitted = self._fitted(variable, data)
+        if fitted is None or not np.array_equal(np.asarray(fitted.data), data, equal_nan=True):
+            return None
+        axes = self.trace.axes(variable.node, data.shape, plain_shape(variable.node.shape))
+        if all(axis.is_in_place or (axis.is_named and axis.places.max() >= 0) for axis in axes):
+            return self._aligned(variable.node, fitted)
+        return None
+
     def continued(self, variable: RandomVariable) -> Known | None:
         """Return the fitted part of an observed series that has gained times; else None."""
         if not isinstance(variable.dist, Series):
@@ -130,8 +150,12 @@ class Fit:
         elif fitted is None or self._same_rows(node, fitted, data) is None:
             return None
         axes = self.trace.axes(node, fitted.shape, plain_shape(node.shape))
-        is_longer = axes and axes[-len(variable.dist.lengths)].has_new
-        return self._aligned(node, fitted) if is_longer else None
+        time = -len(variable.dist.lengths)
+        if not (axes and axes[time].has_new):
+            return None
+        is_padded = data.shape == node.shape and np.isnan(data.take(-1, time)).any()
+        # Values at the new times are data if gaps follow them. Otherwise they only set the length.
+        return self.observed(variable) if is_padded else self._aligned(node, fitted)
 
     def complete(self, variable: RandomVariable) -> Known:
         """Return the whole of a variable as it was fitted, or else the reason to refuse it."""
@@ -178,8 +202,12 @@ class Fit:
                 return Known.of_data(then, _numbered(gaps), draws)
         if whole is None:
             return None
-        gaps = (whole != whole[0]).any(0)
-        return Known.of_data(np.where(gaps, np.nan, whole[0]), _numbered(gaps), whole[:, gaps])
+        gaps = np.array((whole != whole[0]).any(0))
+        then = np.where(gaps, np.nan, whole[0])
+        seen = trace.observed.get(f"{name}_observed")
+        if seen is not None and seen.size < (~gaps).sum():  # a discrete gap may never have moved
+            gaps[~gaps] = _are_spare(then[~gaps].tolist(), seen.values.ravel().tolist())
+        return Known.of_data(then, _numbered(gaps), whole[:, gaps])
 
     def _same_rows(self, node: Node, fitted: Known, data: Array) -> Known | None:
         """Return the fit in the data's order, unless the data is of other rows altogether."""
@@ -215,10 +243,12 @@ class Fit:
         dims = self.model.named_vars_to_dims.get(variable.name) or [None] * variable.node.ndim
         lengths = zip(dims, plain_shape(variable.node.shape), strict=True)
         bare = {n for dim, n in lengths if self.model.coords.get(str(dim)) is None}
-        if bare and variable.sizing is not None and variable.observed is None:
+        if isinstance(variable.dist, LKJCholeskyCov):
+            bare.add(variable.dist.n)
+        if bare and variable.observed is None:
             if self.changed and self.trace[variable.node].shape[1:] != variable.node.shape:
                 causes += self._sources(variable) & self.changed
-            causes += self._moved_dims([*variable.expressions(), *variable.length_sources()], bare)
+            causes += [dim for dim in self._moved if self._may_follow(variable, bare, dim)]
         if not causes:
             return ""
         return (
@@ -226,17 +256,27 @@ class Fit:
             "Put it in `sample_vars` to draw it afresh, or in `freeze_vars`."
         )
 
-    def _moved_dims(self, sources: Iterable[Node], lengths: Collection[int]) -> list[str]:
-        """Return the reordered dimensions that an axis without labels may be following."""
-        found = []
-        for node in toposort(sources):
-            for dim in self.model.named_vars_to_dims.get(str(node.name), [node.name]):
-                labels = self.model.coords.get(str(dim))
-                if labels is not None and {len(labels), len(labels) - 1} & {*lengths}:
-                    then = self.trace.labels(str(dim))
-                    if then is not None and not Axis(dim, labels.array, then).is_in_place:
-                        found.append(str(dim))
-        return found
+    @functools.cached_property
+    def _moved(self) -> dict[str, Axis]:
+        """The dimensions whose fitted labels are no longer in their places."""
+        axes = {
+            dim: Axis(dim, now.array, then)
+            for dim, now in self.model.coords.items()
+            if now is not None and (then := self.trace.labels(dim)) is not None
+        }
+        return {dim: axis for dim, axis in axes.items() if not axis.is_in_place}
+
+    def _may_follow(self, variable: RandomVariable, lengths: Collection[int], dim: str) -> bool:
+        """Return whether axes of these lengths, which have no labels, may run along a dimension."""
+        model, axis = self.model, self._moved[dim]
+        along = {model[name] for name, dims in model.named_vars_to_dims.items() if dim in dims}
+        sources = toposort([*variable.expressions(), *variable.length_sources()])
+        if variable.sizing and {len(axis.now), len(axis.now) - 1} & {*lengths}:
+            return not {*along, model.dim_lengths[dim]}.isdisjoint(sources)
+        users = [x for x in along if x not in model.declared]
+        users += [y for x in along & model.declared.keys() for y in model.declared[x].expressions()]
+        is_as_long = len(axis.now) == len(axis.then) and len(axis.now) in lengths
+        return is_as_long and variable.node in set(toposort(users))
 
     def _aligned(self, node: Node, known: Known) -> Known:
         """Return fitted values under the model's labels, and say why if that is not possible."""
@@ -295,6 +335,16 @@ def _data(variable: RandomVariable) -> Array:
     assert variable.observed is not None
     data = variable.observed.eval()
     return data.astype(FLOAT) if data.dtype.kind == "b" else data
+
+
+def _are_spare(values: list[float], seen: list[float]) -> Array:
+    """Return, for each value, whether the others still hold all of `seen`, in order."""
+
+    def matched(values: list[float], seen: list[float]) -> Array:
+        counts = itertools.accumulate(values, lambda n, x: n + (seen[n : n + 1] == [x]), initial=0)
+        return np.array(list(counts)[:-1])
+
+    return matched(values, seen) + matched(values[::-1], seen[::-1])[::-1] >= len(seen)
 
 
 def _numbered(gaps: Array) -> Array:

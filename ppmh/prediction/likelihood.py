@@ -7,6 +7,7 @@ import numpy as np
 
 from ppmh import advice
 from ppmh import math as m
+from ppmh._errors import warn
 from ppmh.distributions import Distribution
 from ppmh.graph import INT, Array, Node, placeholder, toposort
 from ppmh.graph.control import KEY
@@ -15,7 +16,7 @@ from ppmh.model.imputation import events_at, missing_events, selection
 from ppmh.model.resolver import Resolver
 from ppmh.model.variables import variable_of
 from ppmh.prediction.forward import Inputs, check_indices
-from ppmh.prediction.known import Fit, ancestry
+from ppmh.prediction.known import Fit, ImplicitFreezeWarning, ancestry
 from ppmh.prediction.partial import marginal_density
 from ppmh.prediction.rows import Evaluator, Values, in_chunks
 from ppmh.prediction.traces import Trace
@@ -76,6 +77,9 @@ def compute_log_likelihood(
     checks = [(name, inside.all()) for name, inside in resolve.index_checks(sources)]
     outputs = [*densities.values(), *(inside for _, inside in checks)]
     given = inputs.checked(order := toposort(outputs))
+    for value, (_, known) in inputs.sources.items():
+        if known.doubt and value in given:  # the advice after its first sentence is for prediction
+            warn(f"{known.doubt.partition('. ')[0]}.", ImplicitFreezeWarning)
     if KEY in set(order):  # a noisy black box; no seed is taken, so this repeats
         given[KEY] = np.random.default_rng(0).integers(2**63, size=trace.rows, dtype=INT)
     evaluator = Evaluator(outputs, given, trace.rows)
@@ -146,8 +150,8 @@ def _labelled(trace: Trace, arrays: dict[str, Array], present: Mapping[str, Arra
         is_grid = mask[np.ix_(*used)].all()
         flat, coords = f"{name}_observed", {}
         for dim, index in zip(dims, used if is_grid else places, strict=True):
-            labels = trace.model.coords.get(dim)
-            labels = index if labels is None else labels.array[index]
+            every = trace.model.coords.get(dim)
+            labels = index if every is None else every.array[index]
             if dim in result.coords and not (is_grid and np.array_equal(result[dim], labels)):
                 dim = f"{name}_{dim}"  # one dimension cannot have two sets of labels
             coords[dim] = (dim if is_grid else flat, labels)

@@ -17,15 +17,11 @@ from ppmh.model.declaration import declare
 from ppmh.model.dims import Dimensions
 from ppmh.model.variables import RandomVariable, variable_of
 from ppmh.prediction.forward import Simulation
-from ppmh.prediction.known import Fit, Known, ancestry, predictors
+from ppmh.prediction.known import Fit, ImplicitFreezeWarning, Known, ancestry, predictors
 from ppmh.prediction.traces import Trace
 from ppmh.results.inference_data import data_groups, dataset, extended, inference_data
 
 _log = logging.getLogger("ppmh")
-
-
-class ImplicitFreezeWarning(UserWarning):
-    """A variable keeps its draws or its data, although what it was fitted under has changed."""
 
 
 def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> Any:
@@ -258,7 +254,7 @@ def _kept_data(
     """Return an observed variable's data and fitted gaps, less any part that is to be drawn."""
     if variable.node in kept and variable.node in fit.trace:
         return fit.stored(variable.node, True)
-    known = fit.observed(variable)
+    known = fit.relabelled(variable) or fit.observed(variable)
     if known is None or known.data is None or known.slots is None:
         return known
     is_kept = is_predictor or variable.node in kept

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.distributions import AR, Distribution, MvNormal, Normal, RandomWalk
+from ppmh.distributions import AR, MvNormal, Normal, RandomWalk
 from ppmh.graph import Array, Shape
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 
@@ -91,7 +91,7 @@ class Recursion:
             total += np.where(self.known[..., place], term, 0.0)
         return total
 
-    def _moments(self, part: Distribution, length: int) -> tuple[Array, Array]:
+    def _moments(self, part: Any, length: int) -> tuple[Array, Array]:
         """Return the mean and covariance of a normal start or move."""
         if type(part) is MvNormal:
             return np.asarray(part.mu) + np.zeros(length), covariance(part)

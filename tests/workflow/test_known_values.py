@@ -118,6 +118,32 @@ def test_a_mediator_is_drawn_for_new_rows_and_warns_for_changed_ones():
             assert np.allclose(predict(result, "y")["y"], [4, 5, 6], atol=1e-4)
 
 
+def test_a_discrete_gap_that_never_moved_is_still_a_fitted_gap():
+    with pm.Model(coords={"row": list("abcde")}):
+        x = pm.Bernoulli(
+            "x", 0.5, observed=pm.Data("seen", [0, NAN, 0, 1, 0], dims="row"), dims="row"
+        )
+        pm.Normal(
+            "y", pm.Deterministic("mu", x + pm.Normal("a", 0, 0.01)), 0.1, observed=[0, 1, 0, 1, 0]
+        )
+        result = pm.sample(500, random_seed=1, compute_convergence_checks=False)
+        pm.set_data({"seen": [NAN, NAN]}, coords={"row": ["d", "b"]})
+        used = predict(result, "mu")["mu"].round()
+    assert_mean(used[..., 0], 0.5)
+    assert (used[..., 1] == 1).all()
+
+
+def test_plain_observations_follow_their_labels():
+    with pm.Model(coords={"site": list("abc")}) as model:
+        x = pm.Normal("x", pm.Normal("m", 5, 1e-3), observed=[1, NAN, 3], dims="site")
+        pm.Normal("y", pm.Deterministic("mu", x), observed=[1, 2, 3], dims="site")
+        result = pm.sample(500, random_seed=1)
+        model.set_dim("site", 3, ["b", "new", "a"])
+        mu = predict(result, "mu")["mu"]
+    assert_array_equal(mu[..., ::2], result.posterior["x"].sel(site=["b", "a"]))
+    assert_moments(mu[..., 1], 5, 1)
+
+
 # Series
 
 WIDE = pm.Normal.dist(0, 3)
@@ -229,6 +255,15 @@ def test_an_observed_series_goes_on_from_its_data(data):
         assert_mean(predict(result, "s")["s"][..., 3:], np.array([5, 6]))
 
 
+def test_an_observed_series_goes_on_from_values_that_came_after_the_fit():
+    with pm.Model():
+        seen = pm.Data("seen", [1.0, 2, 4])
+        pm.GaussianRandomWalk("s", pm.Normal("drift"), 1, init_dist=WIDE, observed=seen)
+        result = pm.sample(500, random_seed=1)
+        pm.set_data({"seen": [1, 2, 4, 20, NAN]})
+        assert_mean(predict(result, "s")["s"][..., 4], 21)
+
+
 def test_a_running_sum_of_innovations_goes_on_or_is_refused():
     trace = repeated({"t": [1, 2, 3], "site": ["a", "b"]}, z=(("t", "site"), [[1, 2]] * 3))
     with pm.Model(coords={"t": [1, 2, 3], "site": ["a", "b"]}) as model:
@@ -309,6 +344,16 @@ def test_an_axis_without_labels_warns_when_its_parent_is_reordered():
         pm.Normal("z", pm.Normal("e", dims="k"))
         with pytest.warns(pm.ImplicitFreezeWarning, match=r"'z' keeps.*'k'"):
             predict(trace, "z")
+
+
+def test_a_factor_warns_when_its_vectors_are_reordered():
+    trace = repeated({"k": ["a", "b"]}, rows=2, factor=("factor_dim_0", [1, 0, 5]))
+    with pm.Model(coords={"k": ["b", "a"]}):
+        chol, *_ = pm.LKJCholeskyCov("factor", n=2, eta=1, sd_dist=pm.Exponential.dist(1))
+        pm.MvNormal("y", 0, chol=chol, observed=[0, 1], dims="k")
+        for use in score, lambda trace: predict(trace, "y"):
+            with pytest.warns(pm.ImplicitFreezeWarning, match=r"'factor' keeps.*'k'"):
+                use(trace)
 
 
 # The log-likelihood
