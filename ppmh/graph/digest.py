@@ -26,15 +26,18 @@ def structure(number: Mapping[Node, int]) -> tuple[Hashable, ...]:
     )
 
 
-def digest(outputs: Iterable[Node], *extras: Any) -> str:
+def digest(
+    outputs: Iterable[Node], *extras: Any, stand_ins: Mapping[Node, str] | None = None
+) -> str:
     """Return a SHA-256 of graphs, with their names, constants, data and callbacks' `constants`.
 
     `extras` are nested lists and dicts of arrays, numbers and text. Every process and machine
-    gets the same result from the same values. A function counts by its name alone.
+    gets the same result from the same values. A function counts by its name alone, and a
+    constant in `stand_ins` by that text.
     """
     outputs = list(outputs)
     number = {node: i for i, node in enumerate(dict.fromkeys(all_nodes(outputs)))}
-    leaves = [x.attr for x in number if not x.inputs]
+    leaves = [(stand_ins or {}).get(x, x.attr) for x in number if not x.inputs]
     constants = [getattr(x.attr, "constants", None) for x in number if x.op is CALL]
     total = hashlib.sha256()
     for part in _bytes([structure(number), leaves, constants, outputs, extras], number):

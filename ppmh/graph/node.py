@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import FLOAT, Array, Shape, as_array
+from ppmh.graph.folds import FOLDS
 from ppmh.graph.lengths import Length, Lengths, plain_shape, unwatched
 from ppmh.graph.patterns import Pattern, TooDense, without
 from ppmh.graph.registry import FUNCTIONS
@@ -120,7 +121,10 @@ class Op:
         if self.folds and all(source.op is CONSTANT for source in inputs):
             with np.errstate(all="ignore"):
                 value = self.compute(node, *(source.attr for source in inputs))
-            return trusted_constant(np.asarray(value, node.dtype))
+            constant = trusted_constant(np.asarray(value, node.dtype))
+            if (folds := FOLDS.get()) is not None:
+                folds.note(constant, node)
+            return constant
         if not resizable and (simpler := self.simplify(node)) is not None:
             return simpler
         _INTERNED[key] = node

@@ -108,7 +108,7 @@ def sample(
         bar = stack.enter_context(closing(Progress(shows_bar)))
         run = Run(state, settings, bar)
         if saved:
-            saved.attach(run)
+            saved.attach(run, step=step, temperatures=temperatures, target_accept=target_accept)
         is_whole = _complete(run, saved)
 
     with run.carried_by_errors():

@@ -145,7 +145,7 @@ def test_changed_python_functions_are_refused(path):
 
     run()
     assert_refused(path, "the black box `Density` gave other", lambda: run(mean=0.01))
-    assert_refused(path, "a proposal gave other|different model", lambda: run(scale=2.0))
+    assert_refused(path, "different sampler settings", lambda: run(scale=2.0))
 
 
 @pytest.mark.parametrize("damage", ["half", "one byte", "flipped bit", "text", "database", "newer"])

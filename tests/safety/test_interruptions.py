@@ -72,7 +72,7 @@ def test_ctrl_c_in_a_box_stops_within_the_iteration(swallows):
     assert density.calls == (502 if swallows else 500)
 
 
-@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("cores", [pytest.param(1, marks=pytest.mark.portable), 2])
 def test_ctrl_c_halts_compiled_code_and_the_run_resumes(cores, monkeypatch, tmp_path):
     run, halts = Machine.run, []
 
@@ -81,14 +81,13 @@ def test_ctrl_c_halts_compiled_code_and_the_run_resumes(cores, monkeypatch, tmp_
         if entry == ADVANCE and threading.current_thread() is not threading.main_thread():
             halts.append(machine)
             machine[plan.sweeps] = 10**15
-            main = threading.main_thread().ident
-            threading.Timer(0.02, signal.pthread_kill, (main, signal.SIGINT)).start()
+            threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
         return run(machine, entry, *arguments, **options)
 
     with pm.Model() as model:
         pm.StudentT("x", 5, shape=20)
     options = QUIET | {"model": model, "chains": 16, "cores": cores, "random_seed": 1, "thin": 999}
-    plan = pm.engine.plan.plan_for(model, None, 16)
+    plan = pm.engine.plan.plan_for(model, None, 16, var_names=["x"])
     with monkeypatch.context() as patch:
         patch.setattr(Machine, "run", endless)
         stopped = pm.sample(10_000, checkpoint=tmp_path / "run", **options)

@@ -1,122 +1,152 @@
-"""Tells whether a checkpoint belongs to this model, data and sampler."""
+"""Exact hashes of what the user gave for a run, taken before any rewrite.
 
-import hashlib
-from collections.abc import Iterable, Sequence
+The compiled graph would not do: its constants, and even its shape, depend on the processor.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ppmh.black_boxes.box import BoxCall
-from ppmh.compiler import Machine
-from ppmh.graph import FLOAT, Array, Node
-from ppmh.graph.control import CALL, LOOP, all_nodes
-
-_ROUNDING = 1e-11  # constants that were computed differ by less between processors
-_ROWS_TO_REPEAT = 2
-_REPEATS = 3
-
-
-class Fingerprint:
-    """An exact digest of structure and integers, and sums of reals that allow for rounding."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-        self._sums: list[tuple[float, float]] = []
-
-    @property
-    def digest(self) -> str:
-        return self._hash.hexdigest()
-
-    @property
-    def sums(self) -> Array:
-        return np.array(self._sums, FLOAT).reshape(-1, 2)
-
-    def matches(self, digest: str, sums: Array) -> bool:
-        own = self.sums
-        return digest == self.digest and bool((np.abs(own - sums) <= _ROUNDING * own[:, 1:]).all())
-
-    def add_text(self, *parts: Any) -> None:
-        self._hash.update(repr(parts).encode())
-
-    def add_exactly(self, value: Any) -> None:
-        array = np.asarray(value, order="C")
-        self.add_text(array.shape, array.dtype.str)
-        self._hash.update(array.reshape(-1).data)
-
-    def add_roughly(self, value: Any) -> None:
-        array = np.asarray(value)
-        if array.dtype != FLOAT:
-            return self.add_exactly(array)
-        finite = np.isfinite(array)
-        self.add_text(array.shape)
-        if not finite.all():
-            self.add_exactly(np.nan_to_num(np.where(finite, 0.0, array)))
-        # Unequal weights notice a change of order, and scaling keeps the sums finite.
-        scaled = np.where(finite, array, 0.0).ravel() / (2 * max(array.size, 1))
-        weights = np.arange(1, array.size + 1) * 0.6180339887498949 % 1 + 0.5
-        return self._sums.append((float(scaled @ weights), float(np.abs(scaled).sum())))
-
-    def add_graph(self, outputs: Sequence[Node], inputs: Iterable[Node] = ()) -> None:
-        nodes = dict.fromkeys([*inputs, *all_nodes(outputs)])
-        number = {node: index for index, node in enumerate(nodes)}
-        for node in nodes:
-            detail = None
-            if node.is_constant:
-                self.add_roughly(node.attr)
-            elif node.op is LOOP:
-                detail = [number[x] for x in (*node.attr.carried, *node.attr.results)]
-            elif node.op is CALL:
-                for value in getattr(node.attr, "constants", {}).values():
-                    self.add_roughly(value)
-            elif node.inputs and node.name is None:
-                detail = node.attr
-            sources = [number[source] for source in node.inputs]
-            self.add_text(node.op.name, sources, node.shape, node.dtype.kind, detail)
-        self.add_text([number[node] for node in outputs])
+from ppmh.distributions import Distribution
+from ppmh.distributions.from_scipy import as_distribution, is_foreign
+from ppmh.distributions.transforms import Transform
+from ppmh.engine.run import Run
+from ppmh.graph import INT, Node, Noise, as_array, inputs_of, placeholder
+from ppmh.graph.control import CALL, all_nodes
+from ppmh.graph.digest import digest, structure
+from ppmh.graph.folds import Folds, noting
+from ppmh.graph.lengths import Length
+from ppmh.kernel.ladder import checked_temperatures
+from ppmh.kernel.step import MetropolisHastings
+from ppmh.model.joint import Joint
+from ppmh.proposals.base import Proposal
+from ppmh.proposals.given.from_distribution import Conditional
+from ppmh.proposals.given.tracing import trace
 
 
-class Witnesses:
-    """A recent call of each Python function in a run. Repeating it shows if the function changed.
+def fingerprints(
+    run: Run, step: Any, temperatures: Any, target_accept: float | None
+) -> dict[str, list[str]]:
+    """Return hashes of each part of a run, under the words that a refusal uses for that part.
 
-    No hash of a function can tell: it may read any object or file.
+    A part is unchanged if either of its two hashes is. The first takes constants as they are,
+    and the second, for another processor, by what ppmh computed them from.
     """
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.calls: dict[int, Sequence[Array]] = {}  # by callback: the arguments, then the result
-
-    def note(self) -> None:
-        """Keep the machine's latest calls, which must all have returned."""
-        for number, (needed, *arrays) in enumerate(self.machine.calls.arrays):
-            callback = self.machine.program.calls[number].attr
-            telling = needed & np.isfinite(arrays[-1]).reshape(len(needed), -1).all(axis=1)
-            if telling.any():
-                by_row = isinstance(callback, BoxCall) and not callback.vectorized
-                rows = np.flatnonzero(telling)[:_ROWS_TO_REPEAT] if by_row else needed
-                self.calls[number] = [array[rows] for array in arrays]
-
-    def forget_proposals(self) -> None:
-        """Adaptation may change what a proposal in Python returns."""
-        nodes = self.machine.program.calls
-        self.calls = {
-            n: call for n, call in self.calls.items() if isinstance(nodes[n].attr, BoxCall)
+    model = run.plan.target.model
+    declared = model.declared.values()
+    steps = step if isinstance(step, list | tuple) else [] if step is None else [step]
+    options = steps, checked_temperatures(temperatures), target_accept
+    with noting(folds := Folds()):
+        parts = {
+            "data": [model.data_vars, [x.observed for x in declared if x.observed is not None]],
+            "model or data": [
+                [(x.node, x.dist, x.observed, x.transform, x.default_transform) for x in declared],
+                [model.potentials, model.deterministics, _traced_densities(model)],
+            ],
+            "labels": [
+                model.named_vars_to_dims,
+                {k: x and x.array for k, x in model.coords.items()},
+            ],
+            "starting values": [[x.initval for x in declared], _starts(run.settings.initvals)],
+            "sampler settings": [options, list(_traced_proposals(run, run.plan.kernel.proposals))],
         }
+        nodes: dict[str, list[Node]] = {part: [] for part in parts}
+        plain = {part: _plain(given, nodes[part]) for part, given in parts.items()}
+    origins: dict[Node, str] = {}
+    for reference, replaced in list(folds.values()):
+        if (constant := reference()) is not None:
+            origins[constant] = digest([replaced], stand_ins=origins)
+    return {
+        part: [
+            digest(nodes[part], plain[part], _box_options(nodes[part]), stand_ins=stand_ins)
+            for stand_ins in ({}, origins)
+        ]
+        for part in parts
+    }
 
-    def changed(self) -> str | None:
-        """Name a function that now gives another result, and the same one every time."""
-        for number, (*arguments, result) in self.calls.items():
 
-            def repeat(number: int = number, arguments: list[Array] = arguments) -> Array:
-                return np.array(self.machine.callbacks[number](*(x.copy() for x in arguments)))
+def state_layout(run: Run) -> str:
+    """Return a hash of the shapes of all that is stored in order to resume."""
+    program = run.plan.program
+    groups = [
+        program.inputs,
+        run.plan.watched.values(),
+        *(x.values() for x in run.recorded.values()),
+    ]
+    groups += [(*call.inputs, call) for call in program.calls]
+    return digest([], [[(x.shape, x.dtype.kind) for x in group] for group in groups])
 
-            fresh = np.broadcast_to(repeat(), result.shape)
-            tolerance = 1e-10 * np.abs(result[np.isfinite(result)]).max(initial=0)
-            if np.allclose(fresh, result, rtol=0, atol=tolerance, equal_nan=True):
-                continue
-            # A noisy likelihood can be zero many times in a row, so only finite results tell.
-            if np.isfinite(fresh).any() and all(
-                np.array_equal(repeat(), fresh, equal_nan=True) for _ in range(_REPEATS)
-            ):
-                callback = self.machine.program.calls[number].attr
-                return f"the {callback}" if isinstance(callback, BoxCall) else "a proposal"
-        return None
+
+def kernel_structure(run: Run) -> str:
+    """Return a hash that shows whether another release of ppmh samples in the same way."""
+    program = run.plan.program
+    outputs = [node for entry in program.entries for node in entry.outputs]
+    nodes = dict.fromkeys([*program.inputs, *all_nodes(outputs)])
+    return digest([], structure({node: number for number, node in enumerate(nodes)}))
+
+
+def _is_ours(thing: Any) -> bool:
+    return type(thing).__module__.startswith("ppmh.")
+
+
+def _plain(thing: Any, nodes: list[Node]) -> Any:
+    """Return nested lists of arrays and text that describe a thing, and collect its nodes."""
+    if isinstance(thing, Node):
+        nodes.append(thing)
+        return "node"
+    if isinstance(thing, Mapping):
+        return [(_plain(key, nodes), _plain(value, nodes)) for key, value in thing.items()]
+    if isinstance(thing, list | tuple):
+        return [_plain(item, nodes) for item in thing]
+    if thing is None or isinstance(thing, str | np.dtype):
+        return str(thing)
+    if isinstance(thing, int | float | Length) or hasattr(thing, "__array__"):
+        return np.asarray(thing.value if isinstance(thing, Length) else thing)
+    if isinstance(thing, MetropolisHastings):
+        names = thing.vars and [getattr(x, "name", x) for x in thing.vars]
+        return _plain([names, thing.proposal], nodes)
+    if is_foreign(thing) and not isinstance(thing, Distribution):
+        return _plain(vars(as_distribution(thing)) | {"source": None}, nodes)
+    if isinstance(thing, Distribution | Proposal | Transform):
+        # A user's class may keep a log in a list. What it computes with is traced.
+        skipped = () if _is_ours(thing) else (list, dict)
+        fields = {k: x for k, x in sorted(vars(thing).items()) if not isinstance(x, skipped)}
+        return type(thing).__name__, _plain(fields, nodes)
+    return "other"  # functions are traced, or else `Witnesses` repeats their calls
+
+
+def _starts(initvals: Any) -> Any:
+    if not isinstance(initvals, Mapping):
+        return list(map(_starts, initvals)) if isinstance(initvals, Sequence) else []
+    named = {str(getattr(key, "name", key)): value for key, value in initvals.items()}
+    return [
+        (name, x if isinstance(x, str | Node) else as_array(x).astype(float))
+        for name, x in sorted(named.items())
+        if x is not None
+    ]
+
+
+def _box_options(outputs: Sequence[Node]) -> list[Any]:
+    calls = [x.attr for x in all_nodes(outputs) if x.op is CALL]
+    return [[getattr(x, name, None) for name in ("has_gradient", "vectorized")] for x in calls]
+
+
+def _traced_densities(model: Any) -> list[Node]:
+    """Return the terms that a user's own distribution or transform computes."""
+    own = {node: x.name for node, x in model.variables.items() if x.has_user_code}
+    terms = Joint.of(model, own).terms if own else ()
+    return [term.elements for term in terms if term.name in own.values()]
+
+
+def _traced_proposals(run: Run, proposals: Sequence[Proposal]) -> Iterator[Any]:
+    """Yield the expressions that the user's code in these bound proposals computes."""
+    for each in proposals:
+        yield from _traced_proposals(run, getattr(each, "proposals", ()))
+        if isinstance(each, Conditional) and each.dists:
+            yield trace(each.function, each.arguments)
+        elif not type(each).suggest.__module__.startswith("ppmh."):
+            position, key = placeholder("x", (each.block.size,)), placeholder("key", (), INT)
+            yield (suggested := each.suggest(position, Noise(key, Noise(key))))
+            inputs = inputs_of([x for x in suggested if isinstance(x, Node)])
+            yield [run.chains[x] for x in inputs if x in run.plan.program.inputs]

@@ -13,17 +13,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import numpy as np
-
 from ppmh._errors import warn
 from ppmh.engine.chains import Table
-from ppmh.engine.checkpoint.fingerprint import Fingerprint, Witnesses
+from ppmh.engine.checkpoint.fingerprint import fingerprints, kernel_structure, state_layout
 from ppmh.engine.checkpoint.read import group_entry
 from ppmh.engine.checkpoint.store import CheckpointWarning, Entry, Store
+from ppmh.engine.checkpoint.witnesses import Witnesses
 from ppmh.engine.run import Run
-from ppmh.engine.start.initvals import InitialValues
 from ppmh.graph import Array, Node
-from ppmh.model.joint import Role
 
 SAVE_SECONDS, _LONGEST_WAIT = 1.0, 5.0  # costly saves are spaced out, up to the second figure
 _ENTRY_BYTES = 1 << 22
@@ -53,50 +50,54 @@ class Checkpoint:
         self._writer.shutdown()
         self.store.close()
 
-    def attach(self, run: Run) -> None:
-        """Bring the run to the saved place, if any, and save it between its blocks from now on."""
+    def attach(self, run: Run, **options: Any) -> None:
+        """Bring the run to the saved place, if any, and save it between its blocks from now on.
+
+        `options` are those that chose the kernel, as the user gave them.
+        """
         self.run, self._witnesses = run, Witnesses(run.chains.machine)
-        prints = _fingerprints(run)
+        identity = {
+            "version": sys.modules["ppmh"].__version__,
+            "settings": run.settings.identity(),
+            "fingerprints": fingerprints(run, **options),
+            "layout": state_layout(run),
+            "kernel": kernel_structure(run),
+        }
         if self._header is not None:
-            self._compare(self._header, prints)
+            self._compare(self._header.meta, identity)
             self._replay()
         else:
-            self._begin(prints)
+            self._begin(identity)
         run.warm_up.on_window, run.on_rest = self._end_window, self._rest
 
-    def _begin(self, prints: Mapping[str, Fingerprint]) -> None:
-        meta = {
-            "version": sys.modules["ppmh"].__version__,
-            "settings": self.run.settings.identity(),
-            "fingerprints": {part: each.digest for part, each in prints.items()},
-        }
+    def _begin(self, identity: dict[str, Any]) -> None:
         self.store.count = 0  # a run that never found its start left nothing to keep
-        self._pending = [Entry("run", meta, [each.sums for each in prints.values()])]
+        self._pending = [Entry("run", identity)]
         self._pending += [group_entry(*named) for named in self.run.groups().items()]
         self._submit(Entry("state", {"started": False, "attrs": self.run.attrs()}), None)
         self._await_writer()
         self._due = 0.0
 
-    def _compare(self, header: Entry, prints: Mapping[str, Fingerprint]) -> None:
-        stored = header.meta["settings"]
-        for name, value in self.run.settings.identity().items():
-            if stored.get(name) != value:
-                shown = f"{name}={stored.get(name)!r:.200}, not {value!r:.200}"
+    def _compare(self, stored: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+        other_release = stored["version"] != own["version"]
+        if stored.keys() != own.keys() or (other_release and stored["kernel"] != own["kernel"]):
+            raise self._mismatch("another build of ppmh, which samples in another way")
+        for name, value in own["settings"].items():
+            if (old := stored["settings"].get(name)) != value:
+                shown = f"{name}={old!r:.200}, not {value!r:.200}"
                 raise self._mismatch("another `random_seed`" if name == "random_seed" else shown)
-        saved = zip(header.meta["fingerprints"].items(), header.arrays, strict=True)
-        for (part, digest), sums in saved:
-            if part not in prints or not prints[part].matches(digest, sums):
+        for part, hashes in own["fingerprints"].items():
+            if set(hashes).isdisjoint(stored["fingerprints"].get(part, ())):
                 raise self._mismatch(f"different {part}")
+        if stored["layout"] != own["layout"]:
+            raise self._mismatch("a state that does not fit this sampler")
 
     def _mismatch(self, difference: str) -> Exception:
         assert self._header is not None
-        version, fix = self._header.meta["version"], "Repeat the call that made it"
-        if version != sys.modules["ppmh"].__version__:
-            difference += f", or ppmh {version}, which made it, samples in another way"
-            fix += f" with ppmh {version}"
         return self.store.refusal(
-            f"belongs to a run with {difference}. {fix}, or choose another path; "
-            "pm.read_checkpoint still reads its draws."
+            f"belongs to a run with {difference}. Repeat the call that made it (with ppmh "
+            f"{self._header.meta['version']}), or choose another path; pm.read_checkpoint still "
+            "reads its draws."
         )
 
     def _replay(self) -> None:
@@ -129,8 +130,7 @@ class Checkpoint:
         arrays = iter(state.arrays)
         run.chains.restore(list(itertools.islice(arrays, len(run.plan.program.inputs))))
         run.chains.rng.bit_generator.state = state.meta["rng"]
-        for number, count in state.meta["witnesses"]:
-            self._witnesses.calls[number] = list(itertools.islice(arrays, count))
+        self._witnesses.restore(state.meta["witnesses"], arrays)
         if function := self._witnesses.changed():
             raise self._mismatch(f"a different model or data: {function} gave other results")
         run.began -= state.meta["attrs"]["sampling_time"]
@@ -193,21 +193,21 @@ class Checkpoint:
 
     def _begin_save(self) -> None:
         self._await_writer()
-        run, chains, calls = self.run, self.run.chains, self._witnesses.calls
+        run, chains = self.run, self.run.chains
         if not chains.at_rest or self._where() == self._place:
             return
         chains.at_rest = False
         self._queue_rows()
+        sizes, calls = self._witnesses.snapshot()
         meta = {
             "started": True,
             "attrs": run.attrs(),
             "draws": self._draws,
             "window_rows": self._window_rows,
             "rng": chains.rng.bit_generator.state,
-            "witnesses": [(number, len(call)) for number, call in calls.items()],
+            "witnesses": sizes,
         }
-        arrays = [*chains.inputs(), *itertools.chain(*calls.values())]
-        self._submit(Entry("state", meta, arrays), self._where())
+        self._submit(Entry("state", meta, [*chains.inputs(), *calls]), self._where())
         chains.at_rest = True
 
     def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:
@@ -252,28 +252,3 @@ def _pieces(table: Table, nodes: Sequence[Node], rows: range) -> Iterator[tuple[
         step = max(1, _ENTRY_BYTES // max(1, sum(array[:, 0].nbytes for array in arrays)))
         for first in rows[::step]:
             yield first, [array[:, first : min(first + step, rows.stop)] for array in arrays]
-
-
-def _fingerprints(run: Run) -> dict[str, Fingerprint]:
-    """Return what must not change, under the words that a refusal uses."""
-    plan, target = run.plan, run.plan.target
-    data, model, starts, sampler = (Fingerprint() for _ in range(4))
-    for name, value in target.observed.items():
-        data.add_text(name)
-        data.add_exactly(np.asarray(value, float))
-    model.add_text([term.name for term in target.terms if term.role is not Role.JACOBIAN])
-    wishes = InitialValues(
-        target, run.settings.initvals, run.settings.chains, np.random.default_rng(0)
-    )
-    for unknown in target.unknowns.values():
-        starts.add_roughly(wishes.values.get(unknown, 0))
-    outputs = [node for entry in plan.program.entries for node in entry.outputs]
-    sampler.add_graph(outputs, plan.program.inputs)
-    for value in plan.settings.firsts.values():
-        sampler.add_roughly(value)
-    return {
-        "data": data,
-        "variables in its model": model,
-        "starting values": starts,
-        "model, data or sampler settings": sampler,
-    }
