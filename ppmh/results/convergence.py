@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppmh._errors import warn
-from ppmh.distributions import CustomDist, Flat
-from ppmh.graph import FLOAT, Array
+from ppmh.distributions import CustomDist, DirichletMultinomial, Flat, Multinomial
+from ppmh.graph import FLOAT, Array, inputs_of
 from ppmh.kernel.kernel import Kernel
 from ppmh.model.joint import Role
 from ppmh.proposals.base import Proposal
@@ -114,6 +114,11 @@ def _stuck(target: Target, steps: Sequence[_Step], draws: Mapping[str, Array]) -
     everything = [*still.values()]
     # One constant discrete unknown may be certain. If all of several are, they block each other.
     frozen = np.hstack(everything).all(axis=1) if sum(x.shape[1] for x in everything) > 1 else False
+    # The total of unknown counts can move only with them, so it is never just certain.
+    counts = (u.dist for u in target.unknowns.values())
+    totals = set(
+        inputs_of(x.n for x in counts if isinstance(x, Multinomial | DirichletMultinomial))
+    )
     stuck = {}
     for proposal, rate, _ in steps:
         unknowns = [u for u in proposal.block.unknowns if u.value.size]
@@ -121,7 +126,8 @@ def _stuck(target: Target, steps: Sequence[_Step], draws: Mapping[str, Array]) -
                        for u in unknowns], axis=0)  # fmt: skip
         for unknown in unknowns:
             if unknown.value.dtype != FLOAT:
-                chains = idle & frozen if proposal.tries_neighbours else idle
+                may_be_certain = proposal.tries_neighbours and unknown.coordinate not in totals
+                chains = idle & frozen if may_be_certain else idle
             elif unknown.name not in still:
                 chains = rate == 0
             elif unknown.coordinate.size == unknown.value.size:

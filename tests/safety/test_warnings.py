@@ -258,3 +258,9 @@ def test_lone_divergences_do_not_warn():
     with pm.Model():
         pm.HalfNormal("x")
         assert sampled()[1] == []
+
+
+def test_a_total_that_its_counts_hold_in_place_is_stuck():
+    with pm.Model():
+        pm.Multinomial("counts", pm.Poisson("n", 6), [0.5, 0.5])
+        assert "stuck: n never" in str(sampled(200)[1])
