@@ -1,6 +1,10 @@
 """Which runs a checkpoint takes for its own."""
 
+import os
+import platform
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -156,3 +160,34 @@ def test_a_state_that_does_not_fit_is_refused(tmp_path, monkeypatch):
         return step(WALK)
 
     check(declare, 1, 2, tmp_path / "run", "does not fit this sampler")
+
+
+COLLINEAR = """
+import sys, numpy as np, ppmh as pm
+rng = np.random.default_rng(0)
+x, mixing, y = rng.random((200, 9)), rng.random((9, 9)), rng.random(200)
+with pm.Model():
+    design = pm.math.concatenate([pm.math.dot(x, mixing), x, pm.math.exp(x)], axis=1)
+    b = pm.MvNormal("b", 0, np.eye(27) + 0.3)
+    s = pm.CustomDist("s", logp=lambda s: -pm.math.tanh(x).sum() * s**2)
+    pm.Normal("y", design @ b + s * pm.math.log1p(y), pm.Gamma("sd", mu=1, sigma=0.3), observed=y)
+    pm.Potential("box", pm.BlackBox(lambda b: -np.exp(x @ b[:9] / 99).sum() / 99, b))
+    walk = pm.MetropolisHastings(b, pm.proposals.RandomWalk(cov=np.eye(27) / 99 + 0.01))
+    pm.sample(int(sys.argv[2]), tune=20, step=walk, checkpoint=sys.argv[1], quiet=True)
+print(design.eval().tobytes().hex())
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="chooses among x86 kernels")
+def test_another_processor_resumes(tmp_path):
+    def run(draws, **environment):
+        environment = os.environ | {"PYTHONPATH": str(Path(pm.__file__).parents[1])} | environment
+        command = [sys.executable, "-W", "ignore", "-c", COLLINEAR, tmp_path / "run", str(draws)]
+        return subprocess.check_output(command, env=environment)
+
+    features = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    design = run(10)
+    older = run(20, OPENBLAS_CORETYPE="Nehalem", NPY_DISABLE_CPU_FEATURES=" ".join(features))
+    assert length(pm.read_checkpoint(tmp_path / "run")) == 20
+    if older == design:
+        pytest.skip("this NumPy rounds in the same way with both settings")

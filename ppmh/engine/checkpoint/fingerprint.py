@@ -37,7 +37,7 @@ def fingerprints(
     declared = model.declared.values()
     steps = step if isinstance(step, list | tuple) else [] if step is None else [step]
     options = steps, checked_temperatures(temperatures), target_accept
-    with noting(folds := Folds()):
+    with noting(folds := Folds(model.folded_constants)):
         parts = {
             "data": [model.data_vars, [x.observed for x in declared if x.observed is not None]],
             "model or data": [
