@@ -7,6 +7,7 @@ from ppmh.graph.control import CALL
 from ppmh.model import Model
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.elementwise.fixed_total import Exchange
+from ppmh.proposals.elementwise.gap_jumps import GapJumps, has_mixed_gaps
 from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
@@ -81,5 +82,6 @@ def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[lis
         ),
         ([node for node in continuous if node not in costly], Hamiltonian()),
         *(([x], ComponentJumps()) for x in continuous if needs_jumps(model.variables[x].dist)),
+        *(([x], GapJumps()) for x in continuous if has_mixed_gaps(model.variables[x])),
     ]
     return [group for group in groups if group[0]]

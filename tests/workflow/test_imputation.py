@@ -54,11 +54,15 @@ def test_part_of_a_vector_is_imputed_from_the_rest():
     assert_moments(gaps, np.array([1.6, 0, 0]), np.array([0.36, 1, 1]))
 
 
-def test_part_of_a_mixed_vector_is_imputed():
+def test_gaps_in_a_mixed_vector_cross_between_components():
     with pm.Model():
-        parts = [pm.MvNormal.dist([mu, mu], np.eye(2)) for mu in (-1, 1)]
-        pm.Mixture("y", [0.5, 0.5], parts, observed=[[0.5, np.nan], [1, 1]])
-        assert_mean(pm.sample(random_seed=1).posterior["y_unobserved"], np.tanh(0.5))
+        far = pm.Normal("far", 20, 1)
+        parts = [pm.MvNormal.dist([mu, far * mu, far * mu], np.eye(3)) for mu in (-1, 1)]
+        data = [[0.5, np.nan, np.nan], [np.nan] * 3, [-1, np.nan, np.nan]]
+        pm.Mixture("y", [0.5, 0.5], parts, observed=data)
+        posterior = pm.sample(random_seed=1).posterior
+    assert_mean(posterior["y"][..., 2] > 0, (1 + np.tanh([0.5, 0, -1])) / 2)
+    assert_moments(posterior["far"], 20, 1)
 
 
 def test_an_imputed_predictor_learns_from_the_response_through_a_black_box():
