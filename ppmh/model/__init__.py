@@ -1,7 +1,16 @@
 """What the user declared: named variables and data, and their joint density."""
 
-from ppmh.model.api import Data, Deterministic, Potential, model_to_graphviz, set_data
-from ppmh.model.densities import icdf, logccdf, logcdf, logp
+from ppmh.model.api import (
+    Data,
+    Deterministic,
+    Potential,
+    icdf,
+    logccdf,
+    logcdf,
+    logp,
+    model_to_graphviz,
+    set_data,
+)
 from ppmh.model.imputation import ImputationWarning
 from ppmh.model.model import Model, modelcontext
 

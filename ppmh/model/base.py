@@ -46,7 +46,7 @@ class BaseModel:
         self.name = ""
         self.named_vars: dict[str, Node] = {}
         self.declared: dict[Node, RandomVariable] = {}
-        self.variables: dict[Node, RandomVariable] = {}  # those with gaps are here as parts
+        self.variables: dict[Node, RandomVariable] = {}  # one with gaps is here as its two parts
         self.deterministics, self.potentials, self.data_vars = Nodes(), Nodes(), Nodes()
         self.dim_lengths = Dimensions()
         self.misordered = Misordered()
@@ -54,9 +54,9 @@ class BaseModel:
         self.folded_constants = Folds()
         self.coords = self.dim_lengths.labels
         self.named_vars_to_dims: dict[str, Dims] = {}
-        self.frozen_lengths: list[Length] = []  # lengths that the model holds as plain numbers
-        self.compiled: dict[Any, Any] = {}  # what sampling may reuse until the model changes
-        self.just_frozen: list[Length] = []  # these count once something is declared after them
+        self.frozen_lengths: list[Length] = []  # lengths used as plain numbers, which must stay
+        self.compiled: dict[Any, Any] = {}  # the cache of reuse.py
+        self.just_frozen: list[Length] = []  # read since the last declaration; may be unused
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):

@@ -21,7 +21,7 @@ def change(
     model: BaseModel, data: Mapping[Any, Any], coords: Mapping[str, Any], lengths: Mapping[str, int]
 ) -> None:
     """Give `Data` new values, and dimensions new labels or lengths."""
-    model.just_frozen.clear()  # lengths read to make the new values
+    model.just_frozen.clear()  # lengths that were read to make the new values bind nothing
     labels = {dim: Labels.of(dim, values) for dim, values in coords.items()}
     arrays = dict(_replacement(model, *item, model.coords | labels) for item in data.items())
     sizes = _sizes(model, arrays, labels, lengths)
@@ -46,7 +46,7 @@ def _replacement(model: BaseModel, key: Any, value: Any, coords: Coords) -> tupl
     dims = model.named_vars_to_dims.get(str(node.name), (None,) * node.ndim)
     if len(axes_of(value)) == len(dims):
         value = aligned(repr(node.name), value, dims, coords)
-    if None in dims:  # then nothing says that its labels are meant
+    if None in dims:  # an axis without a dimension cannot be matched
         misordered = Misordered()
         misordered.note(coords, value)
         misordered.check(str(node.name), tuple(coords))
@@ -104,7 +104,6 @@ def _sizes(
 
 
 def _apply(model: BaseModel, arrays: Mapping[Node, Array], sizes: Sizes) -> None:
-    model.compiled.clear()
     for node, array in arrays.items():
         node.attr.default, node.dtype = array, array.dtype
     for dim, (length, labels) in sizes.items():

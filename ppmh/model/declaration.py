@@ -63,7 +63,7 @@ def declare(
 
 
 def _check_options(variable: RandomVariable) -> None:
-    """Let no transform or start go unused in silence."""
+    """Warn or raise if a transform or a start would have no effect."""
     name, dist = variable.name, variable.dist
     transforms = variable.transform, variable.default_transform
     is_restricted = any(isinstance(transform, Transform) for transform in transforms)
@@ -118,7 +118,7 @@ def _fitted_to_dims(
 ) -> Distribution:
     natural = (None,) * (len(dims) - len(dist.shape)) + plain_shape(dist.shape)
     if len(natural) != len(dims):
-        return dist  # `Dimensions.check` says so
+        return dist  # `Dimensions.check` reports the wrong number of dims
     lengths = [own if n is None else n for n, own in zip(dimensions(dims), natural, strict=True)]
     if None in lengths:
         dim = dims[lengths.index(None)]

@@ -45,7 +45,7 @@ class Labels(tuple):
     """A dimension's labels, as PyMC's tuple. `array` holds the same in their own dtype."""
 
     array: Any
-    indexed: Any = None  # what results have built from them
+    indexed: Any = None  # xarray's index of them, once a result has needed it
 
     @classmethod
     def of(cls, dim: str, values: Any) -> Self:

@@ -160,8 +160,7 @@ def as_graphviz(
     lines = lines_of(model)
     edges = [(parent, line.name) for line in lines for parent in line.parents]
     if var_names is not None:
-        listed = [var_names] if isinstance(var_names, str) else var_names
-        kept = {str(model[name].name) for name in listed}
+        kept = {str(node.name) for node in model.nodes_named(var_names)}
         for parent, child in reversed(edges):
             kept.update([parent] * (child in kept))
         lines = [line for line in lines if line.name in kept]

@@ -38,6 +38,14 @@ class Model(BaseModel):
             inside another one adds its variables to that.
         coords: The labels of each dimension.
         model: The model to add to, or None for none, in place of that rule.
+
+    Examples:
+        >>> with pm.Model() as model:
+        ...     rate = pm.Gamma("rate", 2, 1)
+        ...     count = pm.Poisson("count", rate, observed=[7, 3])
+        ...     result = pm.sample(random_seed=1)
+        >>> round(float(result.posterior["rate"].mean()))
+        4
     """
 
     def __init__(
@@ -201,7 +209,6 @@ class Model(BaseModel):
         self.named_vars[name] = node
         self.frozen_lengths += self.just_frozen
         self.just_frozen.clear()
-        self.compiled.clear()
         return node
 
     # Looking at a model

@@ -23,16 +23,7 @@ from ppmh.graph.lengths import plain_shape
 from ppmh.graph.node import INPUT, Symbol
 from ppmh.model.dims import Dimensions
 
-
-class _Default:
-    def __repr__(self) -> str:
-        return "default"
-
-    def __reduce__(self) -> str:
-        return "DEFAULT"
-
-
-DEFAULT: Any = _Default()
+DEFAULT: Any = Ellipsis  # an option that was not given; unlike `object()`, it survives pickling
 
 
 @dataclass(eq=False)
@@ -42,7 +33,7 @@ class Sizing:
     sources: list[Node | str | None]  # by axis: an expression, a dimension, or neither
     dimensions: Dimensions
     first: Shape  # the shape when declared
-    first_natural: Shape  # and how much of it the parameters accounted for
+    first_natural: Shape  # the lengths that the parameters then fixed, with 1 for the rest
 
     def lengths(self) -> list[Node | None]:
         """Return the expression for each axis's length, where it has one."""
@@ -107,7 +98,7 @@ class RandomVariable:
             return Chain([first, further]) if isinstance(further, Transform) else first
         if isinstance(further, Transform):
             return own.narrowed(further)
-        # Without these, no move would be valid.
+        # These hold a constraint that no untransformed move would keep.
         keeps_a_sum = isinstance(own, SimplexTransform | ZeroSumTransform | CholeskyCorr)
         return own if keeps_a_sum or not self.has_own_transform else Transform()
 

@@ -103,7 +103,7 @@ def path(
     """
     steps, log = whole_number("steps", steps, 1), _Log()
     logged = _Logged(RandomWalk() if proposal is None else as_proposal(proposal), log)
-    # The log learns of a decision from where the next one starts, so one more is made.
+    # A candidate was accepted if the next step starts from it, so one more step is made.
     run: dict[str, Any] = {"draws": steps + 1, "tune": 0, "chains": 1, "cores": 1}
     run |= {"random_seed": random_seed, "progressbar": False, "compute_convergence_checks": False}
     if isinstance(target, Model):

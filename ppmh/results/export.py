@@ -80,6 +80,13 @@ def to_csv(
             If the export fails, an older file of that name is left as it was.
         var_names: Variables, or elements such as "beta[0]"; all by default.
         group: The group to write, such as "sample_stats" or "posterior_predictive".
+
+    Examples:
+        >>> result = pm.mh_sample(lambda x: -x * x, 0.0, random_seed=1)
+        >>> pm.to_csv(result, "draws.csv")
+        >>> with open("draws.csv") as file:
+        ...     print(file.readline().strip())
+        "chain","draw","x"
     """
     available = variables(result, group)
     columns, first = chosen_columns(available, var_names), next(iter(available.values()))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._errors import DiscreteVariableError, StartError
 from ppmh.black_boxes.box import BlackBox
 from ppmh.distributions import Distribution
 from ppmh.distributions.supports import REAL, Integers, Support
@@ -62,6 +63,11 @@ def mh_sample(
             integers needs a `dtype` or a `proposal` to confirm it.
         **options: Those of `sample`. The result's variable is `x`. `initvals` may list a start
             for each chain.
+
+    Examples:
+        >>> result = pm.mh_sample(lambda x: -0.5 * (x - 3) ** 2, 0.0, random_seed=1)
+        >>> round(float(result.posterior["x"].mean()))
+        3
     """
     if not callable(logp):
         raise TypeError(f"`logp` is {logp!r:.60}. Pass a function: mh_sample(logp, initial).")
@@ -84,14 +90,13 @@ def mh_sample(
         Potential("logp", BlackBox(logp, x, grad=grad, rng=rng, vectorized=vectorized))
     try:
         return sample(draws, step=MetropolisHastings([x], proposal), model=model, **options)
-    except ValueError as error:
-        # These speak of a model, which this caller never wrote.
-        fault = str(error).rpartition(". ")[0]
-        if fault.startswith("No valid start"):
-            fault = fault.replace("the log-density of 'logp'", "`logp`")
-            error.args = (f"{fault}. Choose `initial` or `initvals` where `logp` is finite.",)
-        elif "'x' is discrete" in fault:
-            error.args = (f"{fault}. {_WRITE_A_REAL}",)
+    # The last sentence of these errors advises on a model, which this caller never wrote.
+    except StartError as error:
+        fault = str(error).rpartition(". ")[0].replace("the log-density of 'logp'", "`logp`")
+        error.args = (f"{fault}. Choose `initial` or `initvals` where `logp` is finite.",)
+        raise
+    except DiscreteVariableError as error:
+        error.args = (f"{str(error).rpartition('. ')[0]}. {_WRITE_A_REAL}",)
         raise
 
 
