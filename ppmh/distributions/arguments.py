@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ppmh.distributions.signatures import VARIABLE_OPTIONS, parameters_of
 from ppmh.graph import Node
 
-VARIABLE_OPTIONS = ("observed", "initval", "transform", "default_transform", "dims")
 _ADVICE = {
     **dict.fromkeys(VARIABLE_OPTIONS, "It belongs to a named variable, not to .dist()."),
     "sd": "Use sigma=.",
@@ -20,14 +20,13 @@ _ADVICE = {
 
 def check_call(family: str, configure: Callable[..., None], args: Any, kwargs: Any) -> None:
     """Raise if these arguments do not fit the family's signature."""
-    signature = inspect.signature(configure)
+    signature = inspect.Signature(parameters_of(configure))
     try:
         signature.bind_partial(*args, **kwargs)  # a misspelt name says more than a missing one
         signature.bind(*args, **kwargs)
     except TypeError as error:
-        parts = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
         advice = [_ADVICE[k] for k in kwargs if k in _ADVICE and k not in signature.parameters]
-        usage = f"Its parameters are {inspect.Signature(parts)}."
+        usage = f"Its parameters are {signature}."
         raise TypeError(" ".join([f"{family}: {error}.", *advice, usage])) from None
 
 

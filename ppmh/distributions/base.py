@@ -5,15 +5,22 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, overload
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions.arguments import VARIABLE_OPTIONS, check_call, first_failure, matching_form
+from ppmh.distributions.arguments import check_call, first_failure, matching_form
 from ppmh.distributions.rounding import within_rounding
+from ppmh.distributions.signatures import (
+    VARIABLE_OPTIONS,
+    Family,
+    FamilyMethod,
+    NamedSignature,
+    P,
+    T,
+)
 from ppmh.distributions.supports import REAL, Arrays, Range, Support, all_over_last
-from ppmh.distributions.transforms import Interval
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node, loop
 from ppmh.graph.replay import lengths_in, present_shape
 from ppmh.graph.views import common_shape
@@ -30,20 +37,8 @@ class Registry(Protocol):
 
 
 OPEN_MODEL: ContextVar[Registry | None] = ContextVar("open_model", default=None)
-# While CustomDist runs a `dist=` function, this answers `.dist()`, so that arithmetic works.
+# Set while CustomDist runs a `dist=` function: `.dist()` then returns a node, for arithmetic.
 TRACER: ContextVar[Callable[..., Any] | None] = ContextVar("tracer", default=None)
-
-
-def open_model(family: type, name: Any) -> Registry:
-    """Return the model to which `family(name, ...)` adds its variable."""
-    if not isinstance(name, str):
-        raise TypeError(
-            f'The first argument must be a name, as in {family.__name__}("x", ...), not '
-            f"{name!r}. For a distribution without a name, use {family.__name__}.dist(...)."
-        )
-    if (model := OPEN_MODEL.get()) is None:
-        raise TypeError(f"Declare {name!r} inside a `with pm.Model():` block.")
-    return model
 
 
 class Distribution:
@@ -51,6 +46,7 @@ class Distribution:
 
     `Family("x", ...)` adds a variable to the open model and returns its expression.
     `Family.dist(...)` returns an unnamed distribution, for proposals, mixtures and `pm.logp`.
+    Both take `shape`, or `size`, which leaves out the axes of one vector or series.
 
     A family sets `parameters` and `support`, and writes `configure`, `density`, `random` and
     `typical`. Parameters are attributes that hold nodes, distributions or lists of them.
@@ -61,15 +57,39 @@ class Distribution:
     declared_shape: Shape | None = None
     written_shape: tuple[Any, ...] = ()  # the same as given, perhaps with the lengths of data
     written: tuple[str, ...] = ()  # the parameters that were given, not derived from others
-    inner_axes = 0  # how many last batch axes of a component belong to one event of this family
+    inner_axes = 0  # the last batch axes of a component within one event, such as a series' time
 
-    def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
-        model = open_model(cls, name)
+    __signature__ = NamedSignature()
+
+    # A ParamSpec cannot be joined by more keywords, so the options need overloads of their own.
+    @overload
+    def __new__(cls: type[Family[P, T]], name: str, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @overload
+    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any: ...
+    def __new__(cls: Any, name: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(name, str):
+            raise TypeError(
+                f'The first argument must be a name, as in {cls.__name__}("x", ...), not '
+                f"{name!r}. For a distribution without a name, use {cls.__name__}.dist(...)."
+            )
+        if (model := OPEN_MODEL.get()) is None:
+            raise TypeError(f"Declare {name!r} inside a `with pm.Model():` block.")
         options = {key: kwargs.pop(key) for key in VARIABLE_OPTIONS if key in kwargs}
-        return model.add_variable(name, lambda: cls.dist(*args, **kwargs), **options)
+        return cls.add_to(model, name, options, *args, **kwargs)
 
     @classmethod
-    def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self:
+    def add_to(cls, model: Registry, name: str, options: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Add the variable to a model, and return what `Family("x", ...)` returns."""
+        return model.add_variable(name, lambda: cls.dist(*args, **kwargs), **options)
+
+    @overload
+    @classmethod
+    def dist(cls: type[Family[P, T]], *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    @classmethod
+    def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self: ...
+    @classmethod
+    def dist(cls: Any, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Any:
         """Return an unnamed distribution. `shape` includes the event's axes; `size` does not."""
         if (tracer := TRACER.get()) is not None:
             return tracer(cls, args, {"shape": shape, "size": size, **kwargs})
@@ -95,7 +115,7 @@ class Distribution:
 
     # What a family defines
 
-    configure: Callable[..., None]
+    configure: Callable[..., None] = lambda self: None
     """Takes PyMC's arguments and calls `set_parameters` or `set_one_of`."""
 
     @property
@@ -117,10 +137,15 @@ class Distribution:
         raise NotImplementedError
 
     def log_below(self, x: Node) -> Node:
-        """Return log P(X ≤ x), for `x` in the support and below its upper end."""
-        raise NotImplementedError(
-            f"{type(self).__name__} has no logcdf, which Truncated and Censored also need."
-        )
+        """Return log P(X ≤ x), for `x` in the support and below its upper end.
+
+        A family writes this, `log_above` or both.
+        """
+        if type(self).log_above is Distribution.log_above or self.event_shape:
+            raise NotImplementedError(
+                f"{type(self).__name__} has no logcdf, which Truncated and Censored also need."
+            )
+        return m.log1mexp(self.log_above(x))
 
     def log_above(self, x: Node) -> Node:
         """Return log P(X > x), for `x` in the support and below its upper end."""
@@ -315,7 +340,7 @@ class Distribution:
         """
         if self.dtype != FLOAT or not data.is_constant or not isinstance(self.support, Range):
             return data
-        lower, upper = Interval(self.support.lower, self.support.upper).ends()
+        lower, upper = self.support.ends()
         ends = [(lower, data < lower), (upper, data > upper)] if self.support.closed else []
         given = data.attr
         for limit, is_off in [*ends, *((x, data != x) for x in self.censoring_limits())]:
@@ -351,6 +376,11 @@ class Distribution:
     def has_atoms(self) -> bool:
         """Whether single values can have positive probability."""
         return self.dtype != FLOAT
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether its mass may lie in several places with little between them."""
+        return not self.event_shape and any(part.has_modes for part in self.components())
 
     def _checked(self, result: Node, value: Node) -> Node:
         batch = common_shape(value.shape[: value.ndim - len(self.event_shape)], self.batch_shape)
@@ -411,3 +441,7 @@ class Distribution:
                     )
         for part in self.components():
             part._check_ranges()
+
+
+# After the class, since editors understand only a plain classmethod.
+Distribution.dist = FamilyMethod(vars(Distribution)["dist"].__func__)  # type: ignore

@@ -21,15 +21,10 @@ from ppmh.graph import Node, Noise, Shape
 from ppmh.graph.elementwise import betaincinv, i0e
 
 
-class Uniform(Distribution):
-    """Constant density from `lower` to `upper`."""
-
-    parameters = {"lower": REAL, "upper": REAL}
+class _Between(Distribution):
+    parameters = {"lower": REAL, "upper": REAL, "c": REAL}
     lower: Node
     upper: Node
-
-    def configure(self, lower: Any = 0.0, upper: Any = 1.0) -> None:
-        self.set_parameters(lower=lower, upper=upper)
 
     @property
     def support(self) -> Range:
@@ -37,6 +32,21 @@ class Uniform(Distribution):
 
     def conditions(self) -> dict[str, Node]:
         return {"lower < upper": self.lower < self.upper}
+
+
+class Uniform(_Between):
+    """The uniform distribution on an interval.
+
+    Density: 1 / (upper - lower).
+    Support: lower ≤ x ≤ upper.
+
+    Args:
+        lower: The lower end.
+        upper: The upper end, above `lower`.
+    """
+
+    def configure(self, lower: Any = 0.0, upper: Any = 1.0) -> None:
+        self.set_parameters(lower=lower, upper=upper)
 
     def density(self, x: Node) -> Node:
         return -m.log(self.upper - self.lower)
@@ -57,24 +67,26 @@ class Uniform(Distribution):
         return 0.5 * (self.lower + self.upper)
 
 
-class Triangular(Distribution):
-    """A density that rises linearly from `lower` to the mode `c`, and falls to `upper`."""
+class Triangular(_Between):
+    """A density that rises and falls linearly.
 
-    parameters = {"lower": REAL, "upper": REAL, "c": REAL}
-    lower: Node
-    upper: Node
+    Density: 2 / (upper - lower) at c, falling in straight lines to 0 at both ends.
+    Support: lower ≤ x ≤ upper.
+
+    Args:
+        lower: The lower end.
+        upper: The upper end, above `lower`.
+        c: The mode, from `lower` to `upper`.
+    """
+
     c: Node
 
     def configure(self, lower: Any = 0.0, upper: Any = 1.0, c: Any = 0.5) -> None:
         self.set_parameters(lower=lower, upper=upper, c=c)
 
-    @property
-    def support(self) -> Range:
-        return Range(self.lower, self.upper)
-
     def conditions(self) -> dict[str, Node]:
         between = (self.lower <= self.c) & (self.c <= self.upper)
-        return {"lower < upper": self.lower < self.upper, "lower <= c <= upper": between}
+        return super().conditions() | {"lower <= c <= upper": between}
 
     def _side(self, x: Node) -> tuple[Node, Node, Node]:
         """Return whether x is on the rising side, and how far x and c are from that side's end."""
@@ -114,7 +126,18 @@ class Triangular(Distribution):
 
 
 class Beta(Distribution):
-    """Beta with shapes `alpha` and `beta`, or mean `mu` and either `sigma` or sample size `nu`."""
+    """The beta distribution.
+
+    Density: x^(alpha - 1) (1 - x)^(beta - 1) / B(alpha, beta).
+    Support: 0 ≤ x ≤ 1.
+
+    Args:
+        alpha: The first shape, positive.
+        beta: The second shape, positive.
+        mu: The mean alpha / (alpha + beta). With `sigma` or `nu`, it replaces both shapes.
+        sigma: The standard deviation, below √(mu (1 - mu)).
+        nu: The sample size alpha + beta.
+    """
 
     parameters = {
         "mu": Range(0, 1, closed=False),
@@ -164,7 +187,15 @@ class Beta(Distribution):
 
 
 class VonMises(Distribution):
-    """An angle in [-π, π] with mean direction `mu` and concentration `kappa`."""
+    """A distribution of angles, in radians.
+
+    Density: exp(kappa cos(x - mu)) / (2π I₀(kappa)).
+    Support: -π ≤ x ≤ π, whose two ends are neighbours.
+
+    Args:
+        mu: The mean direction.
+        kappa: The concentration, at least 0.
+    """
 
     parameters = {"mu": REAL, "kappa": NONNEGATIVE}
     support = Circle(-math.pi, math.pi)

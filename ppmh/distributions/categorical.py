@@ -6,8 +6,6 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh._errors import warn
-from ppmh.distributions.arguments import VARIABLE_OPTIONS
-from ppmh.distributions.base import open_model
 from ppmh.distributions.counts import Discrete
 from ppmh.distributions.formulas import category_draw, log_chance, pick
 from ppmh.distributions.supports import (
@@ -37,9 +35,18 @@ def rescaled(family: str, p: Node) -> Node:
 
 
 class Categorical(Discrete):
-    """Class k has probability `p[..., k]`, or `softmax(logit_p)[..., k]`."""
+    """One of K classes.
+
+    Density: p[..., x].
+    Support: x = 0, 1, ..., K - 1.
+
+    Args:
+        p: K probabilities that sum to 1, along the last axis.
+        logit_p: Values whose softmax is p, in place of `p`.
+    """
 
     parameters = {"logit_p": Arrays(EXTENDED), "p": SIMPLEX}
+    has_modes = True
     p: Node
     logit_p: Node
 
@@ -78,12 +85,13 @@ class _Ordinal(Discrete):
     eta: Node
     cutpoints: Node
 
-    def __new__(cls, name: Any = None, *args: Any, compute_p: bool = True, **kwargs: Any) -> Any:
-        variable = super().__new__(cls, name, *args, **kwargs)
+    @classmethod
+    def add_to(
+        cls, model: Any, name: str, options: Any, /, *args: Any, compute_p: bool = True, **kw: Any
+    ) -> Any:
+        variable = super().add_to(model, name, options, *args, **kw)
         if compute_p:
-            plain = {key: value for key, value in kwargs.items() if key not in VARIABLE_OPTIONS}
-            chances = cls.dist(*args, **plain).probabilities()
-            open_model(cls, name).add_deterministic(f"{name}_probs", chances)
+            model.add_deterministic(f"{name}_probs", cls.dist(*args, **kw).probabilities())
         return variable
 
     @property
@@ -129,7 +137,16 @@ class _Ordinal(Discrete):
 
 
 class OrderedLogistic(_Ordinal):
-    """Ordinal regression: P(X ≤ k) = invlogit(`cutpoints[k]` - `eta`)."""
+    """Ordinal regression with logistic noise.
+
+    Density: P(X ≤ x) - P(X ≤ x - 1), where P(X ≤ k) = invlogit(cutpoints[k] - eta).
+    Support: x = 0, 1, ..., K - 1.
+
+    Args:
+        eta: The predictor.
+        cutpoints: K - 1 increasing values, along the last axis.
+        compute_p: Whether a named variable records the classes' probabilities as `name_probs`.
+    """
 
     def configure(self, eta: Any, cutpoints: Any) -> None:
         self.set_parameters(eta=eta, cutpoints=cutpoints)
@@ -149,7 +166,17 @@ class OrderedLogistic(_Ordinal):
 
 
 class OrderedProbit(_Ordinal):
-    """Ordinal regression: P(X ≤ k) = Φ((`cutpoints[k]` - `eta`) / `sigma`)."""
+    """Ordinal regression with normal noise.
+
+    Density: P(X ≤ x) - P(X ≤ x - 1), where P(X ≤ k) = Φ((cutpoints[k] - eta) / sigma).
+    Support: x = 0, 1, ..., K - 1.
+
+    Args:
+        eta: The predictor.
+        cutpoints: K - 1 increasing values, along the last axis.
+        sigma: The noise's standard deviation, positive.
+        compute_p: Whether a named variable records the classes' probabilities as `name_probs`.
+    """
 
     sigma: Node
 

@@ -22,7 +22,6 @@ from ppmh.distributions.supports import (
     REAL,
     UNIT,
     Integers,
-    Range,
     WithAtoms,
 )
 from ppmh.distributions.tails import log_betainc, log_gammainc, log_gammaincc
@@ -59,7 +58,15 @@ class _Trials(Discrete):
 
 
 class Bernoulli(_Trials):
-    """1 with probability `p`, or log-odds `logit_p`; otherwise 0."""
+    """One trial.
+
+    Density: p at x = 1, and 1 - p at x = 0.
+    Support: x = 0 or 1.
+
+    Args:
+        p: The probability of success, in [0, 1].
+        logit_p: Its log-odds, in place of `p`.
+    """
 
     support = Integers(0, 1)
 
@@ -90,7 +97,16 @@ class Bernoulli(_Trials):
 
 
 class Binomial(_Trials):
-    """The successes in `n` trials, each with probability `p`, or log-odds `logit_p`."""
+    """The successes in independent trials.
+
+    Density: C(n, x) p^x (1 - p)^(n - x).
+    Support: x = 0, 1, ..., n.
+
+    Args:
+        n: The number of trials.
+        p: The probability of success, in [0, 1].
+        logit_p: Its log-odds, in place of `p`.
+    """
 
     n: Node
 
@@ -142,7 +158,16 @@ class _Summed(Discrete):
 
 
 class BetaBinomial(_Summed):
-    """A Binomial of `n` trials whose probability is drawn from Beta(`alpha`, `beta`)."""
+    """A Binomial whose probability is drawn from a Beta.
+
+    Density: C(n, x) B(x + alpha, n - x + beta) / B(alpha, beta).
+    Support: x = 0, 1, ..., n.
+
+    Args:
+        alpha: The Beta's first shape, positive.
+        beta: Its second shape, positive.
+        n: The number of trials.
+    """
 
     parameters = {"alpha": POSITIVE, "beta": POSITIVE, "n": COUNTS}
     alpha: Node
@@ -167,7 +192,16 @@ class BetaBinomial(_Summed):
 
 
 class HyperGeometric(_Summed):
-    """The marked items among `n` taken without replacement from `N`, of which `k` are marked."""
+    """The marked items in a sample taken without replacement.
+
+    Density: C(k, x) C(N - k, n - x) / C(N, n).
+    Support: Whole numbers from max(0, n + k - N) to min(k, n).
+
+    Args:
+        N: The number of items.
+        k: How many of them are marked.
+        n: How many are taken.
+    """
 
     parameters = {"N": COUNTS, "k": COUNTS, "n": COUNTS}
     N: Node
@@ -201,7 +235,14 @@ def _poisson_draw(rng: Any, mu: Any, size: Shape) -> Any:
 
 
 class Poisson(Discrete):
-    """Poisson with mean `mu`."""
+    """The Poisson distribution.
+
+    Density: mu^x exp(-mu) / x!.
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        mu: The mean, at least 0.
+    """
 
     parameters = {"mu": NONNEGATIVE}
     support = COUNTS
@@ -227,7 +268,17 @@ class Poisson(Discrete):
 
 
 class NegativeBinomial(Discrete):
-    """Counts with mean `mu` and variance mu + mu² / `alpha`: failures before `n` successes."""
+    """Counts that vary more than a Poisson's: the failures before n successes.
+
+    Density: Γ(x + alpha) p^alpha (1 - p)^x / (Γ(alpha) x!), where p = alpha / (mu + alpha).
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        mu: The mean of the negative binomial, at least 0.
+        alpha: Its shape, positive: the variance is mu + mu² / alpha.
+        p: The probability of success alpha / (mu + alpha), in place of `mu`.
+        n: The number of successes, which is another name for `alpha`.
+    """
 
     parameters = {"p": UNIT, "n": POSITIVE, "mu": NONNEGATIVE, "alpha": POSITIVE}
     support = COUNTS
@@ -266,9 +317,16 @@ class NegativeBinomial(Discrete):
 
 
 class Geometric(Discrete):
-    """The number of trials up to and including the first success, each with probability `p`."""
+    """The number of trials up to and including the first success.
 
-    parameters = {"p": Range(0, 1)}
+    Density: p (1 - p)^(x - 1).
+    Support: x = 1, 2, 3, ...
+
+    Args:
+        p: The probability of success, in (0, 1].
+    """
+
+    parameters = {"p": UNIT}
     support = Integers(1)
     p: Node
 
@@ -280,9 +338,6 @@ class Geometric(Discrete):
 
     def density(self, x: Node) -> Node:
         return m.log(self.p) + log_complement_power(self.p, x - 1)
-
-    def log_below(self, x: Node) -> Node:
-        return m.log1mexp(self.log_above(x))
 
     def log_above(self, x: Node) -> Node:
         return x * m.log1p(-self.p)
@@ -298,7 +353,15 @@ class Geometric(Discrete):
 
 
 class DiscreteUniform(Discrete):
-    """Every whole number from `lower` to `upper`, both included, is equally likely."""
+    """Equally likely whole numbers.
+
+    Density: 1 / (upper - lower + 1).
+    Support: x = lower, lower + 1, ..., upper.
+
+    Args:
+        lower: The least value.
+        upper: The greatest value.
+    """
 
     parameters = {"lower": INTEGERS, "upper": INTEGERS}
     lower: Node
@@ -331,7 +394,14 @@ class DiscreteUniform(Discrete):
 
 
 class DiracDelta(Discrete):
-    """Always the whole number `c`."""
+    """A constant.
+
+    Density: 1.
+    Support: x = c.
+
+    Args:
+        c: A whole number; any number as the `init_dist` of a series.
+    """
 
     parameters = {"c": INTEGERS}
     c: Node
@@ -346,14 +416,13 @@ class DiracDelta(Discrete):
     def density(self, x: Node) -> Node:
         return as_node(0.0)
 
-    def log_below(self, x: Node) -> Node:
-        return as_node(0.0)
+    log_below = density
 
     def random(self, rng: Any, size: Shape) -> Any:
         return np.broadcast_to(self.c, size)
 
     def typical(self) -> Node:
-        return m.cast(self.c, INT)
+        return m.cast(self.c, self.dtype)
 
 
 class RealDelta(DiracDelta):
@@ -365,6 +434,3 @@ class RealDelta(DiracDelta):
     @property
     def support(self) -> Any:
         return WithAtoms(self.c, self.c)
-
-    def typical(self) -> Node:
-        return m.cast(self.c, FLOAT)

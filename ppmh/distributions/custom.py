@@ -27,9 +27,21 @@ def _core_axes(signature: str) -> list[list[str]]:
 class CustomDist(Sized):
     """A distribution given by functions of its parameters.
 
-    `logp(value, *params)`, `logcdf(value, *params)` and `support_point(rv, size, *params)` work on
-    expressions. `random(*params, rng=, size=)` works on arrays. `dist(*params, size)` returns a
-    `.dist()`, or a monotone expression of one, and supplies whichever of those are missing.
+    Density: exp(`logp`), or else that of what `dist` returns.
+    Support: That of what `dist` returns, or else all reals or all integers, by `dtype`.
+
+    Args:
+        dist_params: The parameters, which each function receives.
+        dist: `dist(*params, size)` returns a `.dist()` or a monotone expression of one. It supplies
+            whichever other functions are missing.
+        random: `random(*params, rng=, size=)` draws, on arrays.
+        logp: `logp(value, *params)` is the log-density, on expressions.
+        logcdf: `logcdf(value, *params)` is log P(X ≤ value), on expressions.
+        support_point: `support_point(rv, size, *params)` is where chains may start.
+        ndim_supp: The number of axes of one value.
+        ndims_params: The number of axes of each parameter, for one value.
+        signature: Both of those at once, such as "(n),()->(n)".
+        dtype: A float or an integer type.
     """
 
     inner: Distribution | None = None

@@ -37,7 +37,7 @@ def log_chance(p: Node) -> Node:
 def log_power(base: Any, exponent: Any) -> Node:
     """Return `log(base ** exponent)`, which is 0 for 0 ** 0."""
     base = as_node(base)
-    # An offset of log(0), as a row without exposure has, makes even an exponential zero.
+    # exp(offset + ...) is zero in a row whose offset is log(0), as for no exposure.
     is_safe = is_positive(base) and (base.size <= 1 or is_bounded(base).is_constant)
     return exponent * cheap_log(base) if is_safe else m.xlogy(exponent, base)
 

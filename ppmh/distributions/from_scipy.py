@@ -177,7 +177,7 @@ class _Called(Distribution):
         return common_shape(self._batch, *(value.shape for value in self.values))
 
     def with_shape(self, shape: Any, declared: bool = True) -> Any:
-        # These cannot draw independent values along an axis that their parameters would fill.
+        # SciPy cannot broadcast a frozen object's own axes to a larger length.
         own = self._batch + self._event
         if own and shape[len(shape) - len(own) if self._batch else 0 :] != own:
             raise ValueError(f"It draws shape {own}, not {shape}.")

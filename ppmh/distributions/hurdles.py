@@ -34,14 +34,35 @@ class Hurdle(ZeroInflated):
 
 
 class HurdlePoisson(Hurdle):
-    """A Poisson above zero with probability `psi`, and otherwise zero."""
+    """Zero, or a Poisson above zero.
+
+    Density: 1 - psi at x = 0, and psi f(x) / (1 - f(0)) above it,
+        where f is the density of Poisson(mu).
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        psi: The probability of a value above zero.
+        mu: The Poisson's mean, positive.
+    """
 
     def configure(self, psi: Any, mu: Any) -> None:
         super().configure(psi, Poisson.dist(mu))
 
 
 class HurdleNegativeBinomial(Hurdle):
-    """A NegativeBinomial above zero with probability `psi`, and otherwise zero."""
+    """Zero, or a NegativeBinomial above zero.
+
+    Density: 1 - psi at x = 0, and psi f(x) / (1 - f(0)) above it,
+        where f is the density of NegativeBinomial(mu, alpha).
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        psi: The probability of a value above zero.
+        mu: The mean of the negative binomial, positive.
+        alpha: Its shape, positive: the variance is mu + mu² / alpha.
+        p: The probability of success alpha / (mu + alpha), in place of `mu`.
+        n: The number of successes, which is another name for `alpha`.
+    """
 
     def configure(  # type: ignore[override]
         self, psi: Any, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None
@@ -50,7 +71,18 @@ class HurdleNegativeBinomial(Hurdle):
 
 
 class HurdleGamma(Hurdle):
-    """A Gamma with probability `psi`, and otherwise zero."""
+    """Zero, or a Gamma. A named one must be observed.
+
+    Density: 1 - psi at x = 0, and psi f(x) above it, where f is the density of Gamma(alpha, beta).
+    Support: x ≥ 0.
+
+    Args:
+        psi: The probability of a value above zero.
+        alpha: The shape, positive.
+        beta: The rate, positive.
+        mu: The gamma's mean alpha / beta. With `sigma`, it replaces `alpha` and `beta`.
+        sigma: The gamma's standard deviation √alpha / beta.
+    """
 
     def configure(  # type: ignore[override]
         self, psi: Any, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
@@ -59,7 +91,18 @@ class HurdleGamma(Hurdle):
 
 
 class HurdleLogNormal(Hurdle):
-    """A LogNormal with probability `psi`, and otherwise zero."""
+    """Zero, or a LogNormal. A named one must be observed.
+
+    Density: 1 - psi at x = 0, and psi f(x) above it,
+        where f is the density of LogNormal(mu, sigma).
+    Support: x ≥ 0.
+
+    Args:
+        psi: The probability of a value above zero.
+        mu: The mean of log x.
+        sigma: The standard deviation of log x, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+    """
 
     def configure(  # type: ignore[override]
         self, psi: Any, mu: Any = 0.0, sigma: Any = None, tau: Any = None

@@ -9,7 +9,7 @@ from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
 from ppmh.distributions.normal import Normal
 from ppmh.distributions.supports import EXTENDED, Integers, Range, WithAtoms
-from ppmh.distributions.transforms import Interval, is_bounded, plain_bound
+from ppmh.distributions.transforms import is_bounded, plain_bound
 from ppmh.graph import FLOAT, Array, Node, Noise, Shape, as_node
 
 
@@ -50,12 +50,22 @@ class _Limited(Distribution):
 
 
 class Truncated(_Limited):
-    """`dist`, given that its value is from `lower` to `upper`, both included."""
+    """A distribution, given that its value lies within limits.
+
+    Density: f(x) / P(lower ≤ X ≤ upper), where f is the density of X ~ `dist`.
+    Support: That of `dist`, from lower to upper, both included.
+
+    Args:
+        dist: A `.dist()` of scalars that has a logcdf.
+        lower: The lower limit; None or -inf for none.
+        upper: The upper limit; None or inf for none.
+        max_n_steps: Unused: draws never fail.
+    """
 
     def configure(
         self, dist: Any, lower: Any = None, upper: Any = None, max_n_steps: int = 10_000
     ) -> None:
-        # Draws fall back on the inverse CDF, so they never reach any limit on steps.
+        # `max_n_steps` is not needed: where rejection is slow, draws use the inverse CDF.
         self.limit(dist, lower, upper)
 
     @property
@@ -98,7 +108,7 @@ class Truncated(_Limited):
     def quantile(self, log_p: Node, log_q: Node) -> Node:
         below = m.logaddexp(self.whole.logcdf(self.just_below(self.lower)), log_p + self.log_mass())
         above = m.logaddexp(self.whole.logccdf(self.upper), log_q + self.log_mass())
-        # The larger logarithm has lost its digits; the smaller one restores them.
+        # The probability near 1 is inaccurate, so it is recomputed from the small one.
         log_p = m.where(below < above, below, m.log1mexp(above))
         log_q = m.where(below < above, m.log1mexp(below), above)
         return m.clip(self.whole.quantile(log_p, log_q), self.support.lower, self.support.upper)
@@ -141,7 +151,18 @@ class Truncated(_Limited):
 
 
 class TruncatedNormal(Truncated):
-    """A normal with mean `mu` and `sigma` or `tau`, given that it is from `lower` to `upper`."""
+    """A normal, given that its value lies within limits.
+
+    Density: f(x) / P(lower ≤ X ≤ upper), where f is the density of X ~ Normal(mu, sigma).
+    Support: lower ≤ x ≤ upper.
+
+    Args:
+        mu: The mean of X.
+        sigma: The standard deviation of X, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+        lower: The lower limit; None or -inf for none.
+        upper: The upper limit; None or inf for none.
+    """
 
     def configure(  # type: ignore[override]
         self,
@@ -156,7 +177,18 @@ class TruncatedNormal(Truncated):
 
 
 class Censored(_Limited):
-    """`dist`, with values beyond `lower` or `upper` recorded as that limit."""
+    """A distribution whose values beyond a limit are recorded as that limit.
+
+    Data that misses a limit only by rounding counts as censored.
+
+    Density: P(X ≤ lower) at lower, P(X ≥ upper) at upper, and that of X ~ `dist` between them.
+    Support: That of `dist`, clipped to the limits.
+
+    Args:
+        dist: A `.dist()` of scalars that has a logcdf.
+        lower: The lower limit; None or -inf for none.
+        upper: The upper limit; None or inf for none.
+    """
 
     has_atoms = True
 
@@ -179,7 +211,7 @@ class Censored(_Limited):
 
     def censoring_limits(self) -> list[Node]:
         own: Any = self.whole.support  # a limit at its end has no tail beyond it
-        least, most = Interval(own.lower, own.upper).ends()
+        least, most = own.ends()
         lower = m.where(self.lower > least, self.lower, -np.inf)
         upper = m.where(self.upper < most, self.upper, np.inf)
         return [limit for limit in (lower, upper) if plain_bound(limit) is not None]
@@ -187,7 +219,8 @@ class Censored(_Limited):
     def density(self, x: Node) -> Node:
         result = self.whole.masked_density(x)
         if plain_bound(self.upper) is not None:
-            limit = self.upper if self.upper.size < x.size else x  # x shares work with the density
+            # The smaller array is cheaper; at equal sizes, x shares its work with the density.
+            limit = self.upper if self.upper.size < x.size else x
             result = m.where(x == self.upper, self.whole.logccdf(self.just_below(limit)), result)
         if plain_bound(self.lower) is not None:
             limit = self.lower if self.lower.size < x.size else x

@@ -16,10 +16,11 @@ class Standard(Distribution):
 
     mu: Node
     sigma: Node
+    placed_by = "mu", "sigma"  # the parameters that are the location and the scale
 
     def placement(self) -> tuple[Any, Any]:
-        """Return the location and the scale."""
-        return self.mu, self.sigma
+        """Return the location, which is 0 if the family has none, and the scale."""
+        return getattr(self, self.placed_by[0], 0.0), getattr(self, self.placed_by[1])
 
     def kernel(self, z: Node) -> Node:
         """Return the terms of the log-density that depend on z."""
@@ -100,9 +101,6 @@ class Half(Standard):
 
     support = NONNEGATIVE
 
-    def placement(self) -> tuple[Any, Any]:
-        return 0.0, self.sigma
-
     def density(self, x: Node) -> Node:
         shared = cheap_log(self.placement()[1]) + (self.log_normaliser() - LOG_TWO)
         return self.kernel(self.standardise(x)) - shared
@@ -124,7 +122,7 @@ class Half(Standard):
 
 
 class Bent(LocationScale):
-    """An increasing function of location plus scale times z: the support's own transform."""
+    """Location plus scale times z, mapped onto the support by the support's own transform."""
 
     def straighten(self, x: Node) -> tuple[Node, Node]:
         """Return the inverse of `bend`, and the logarithm of `bend`'s slope there."""

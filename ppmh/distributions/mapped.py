@@ -42,11 +42,7 @@ class Mapped(Distribution):
     @property
     def support(self) -> Range:
         own: Any = self.source.support
-        ends = [
-            -np.inf if own.lower is None else own.lower,
-            np.inf if own.upper is None else own.upper,
-        ]
-        bent = [_CURVES[self.curve][0](as_node(end)) for end in ends]
+        bent = [_CURVES[self.curve][0](end) for end in own.ends()]
         if all(end.is_constant and np.isinf(end.attr).all() for end in bent):
             return REAL
         first, last = (self.shift + self.scale * end for end in bent)
@@ -79,15 +75,15 @@ class Mapped(Distribution):
 
 
 def _is_positive(dist: Any) -> bool:
-    lower = as_node(-1 if dist.support.lower is None else dist.support.lower)
+    lower = dist.support.ends()[0]
     return lower.is_constant and bool((lower.attr >= 0).all())
 
 
 class _Trace:
     """Stands an expression in for each `.dist()`, and turns expressions back into distributions."""
 
-    def __init__(self) -> None:
-        self.sources: dict[Node, Distribution] = {}
+    def __init__(self, sources: dict[Node, Distribution]) -> None:
+        self.sources = sources
 
     def __call__(self, family: type[Distribution], args: Any, kwargs: dict[str, Any]) -> Node:
         token = TRACER.set(None)
@@ -148,7 +144,7 @@ class _Trace:
 
 def traced(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function that returns a `.dist()` or an expression of one; return its distribution."""
-    trace = _Trace()
+    trace = _Trace({})
     token = TRACER.set(trace)
     try:
         result = function(*arguments)
@@ -159,6 +155,4 @@ def traced(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def derived(expression: Node, sources: dict[Node, Distribution]) -> Distribution:
     """Return the distribution of an expression, given that of the random input in it."""
-    trace = _Trace()
-    trace.sources = sources
-    return trace.resolve(expression)
+    return _Trace(sources).resolve(expression)

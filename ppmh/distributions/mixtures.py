@@ -29,12 +29,18 @@ _LONGEST_UNROLLED = 8  # more components share one loop, which compiles faster
 
 
 class Mixture(Distribution):
-    """Component k is chosen with probability `w[..., k]`.
+    """A draw from one of several distributions, chosen at random.
 
-    `comp_dists` is a list of distributions, or one whose last batch axis runs over components.
+    Density: Σ w[..., k] f_k(x), where f_k is the density of component k.
+    Support: That of any component.
+
+    Args:
+        w: Weights that sum to 1, along the last axis.
+        comp_dists: A list of `.dist()`, or one whose last batch axis runs over the components.
     """
 
     parameters: dict[str, Support] = {"w": SIMPLEX}
+    has_modes = True
     w: Node
     comp_dists: list[Distribution]
 
@@ -95,15 +101,14 @@ class Mixture(Distribution):
         supports = [part.support for part in self.parts()]
         if self.event_shape:
             if self.dtype != FLOAT:  # each may have a total of its own
-                return supports[0] if _share_a_total(supports) else Arrays(INTEGERS)
+                totals = {getattr(support, "total", None) for support in supports}
+                return supports[0] if len(totals) == 1 else Arrays(INTEGERS)
             return supports[0] if len(set(map(type, supports))) == 1 else VECTORS
         lower = _outermost([support.lower for support in supports], m.minimum)
         upper = _outermost([support.upper for support in supports], m.maximum)
         if self.dtype != FLOAT:
             return Integers(lower, upper)
-        if self.has_atoms:
-            return WithAtoms(lower, upper)
-        return Range(lower, upper)
+        return (WithAtoms if self.has_atoms else Range)(lower, upper)
 
     def censoring_limits(self) -> list[Node]:
         parts = self.parts() if self.has_atoms else []
@@ -151,11 +156,6 @@ class Mixture(Distribution):
         return best
 
 
-def _share_a_total(supports: list[Any]) -> bool:
-    totals = {getattr(support, "total", None) for support in supports}
-    return len(totals) == 1
-
-
 def _outermost(bounds: list[Any], outer: Callable[[Any, Any], Node]) -> Any:
     return None if any(bound is None for bound in bounds) else functools.reduce(outer, bounds)
 
@@ -170,7 +170,17 @@ def _chosen(chosen: Any, value: Any, own_axes: int) -> Any:
 
 
 class NormalMixture(Mixture):
-    """A mixture of normals, whose `mu` and `sigma` or `tau` run along the last axis."""
+    """A mixture of normals, whose parameters run along the last axis.
+
+    Density: Σ w[..., k] f_k(x), where f_k is the density of Normal(mu[..., k], sigma[..., k]).
+    Support: The real line.
+
+    Args:
+        w: Weights that sum to 1.
+        mu: The means.
+        sigma: The standard deviations, positive; 1 by default.
+        tau: The precisions 1 / sigma², in place of `sigma`.
+    """
 
     def configure(  # type: ignore[override]
         self, w: Any, mu: Any, sigma: Any = None, tau: Any = None
@@ -196,7 +206,7 @@ class ZeroInflated(Mixture):
         return [1 - as_node(self.psi), as_node(self.psi)]
 
     def density(self, x: Node) -> Node:
-        # By cases, so that a sum over positive counts reduces as the plain family's does.
+        # Zeros are set apart, so that the other rows can be summed ahead as without inflation.
         counted = log_chance(as_node(self.psi)) + self.comp_dists[1].masked_density(x)
         return m.where(x == 0, super().density(as_node(0)), counted)
 
@@ -205,21 +215,49 @@ class ZeroInflated(Mixture):
 
 
 class ZeroInflatedPoisson(ZeroInflated):
-    """A Poisson with probability `psi`, and otherwise zero."""
+    """A Poisson with extra zeros.
+
+    Density: psi f(x), plus 1 - psi at x = 0, where f is the density of Poisson(mu).
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        psi: The probability of drawing the count, and not an extra zero.
+        mu: The Poisson's mean, at least 0.
+    """
 
     def configure(self, psi: Any, mu: Any) -> None:
         self.inflate(psi, Poisson.dist(mu))
 
 
 class ZeroInflatedBinomial(ZeroInflated):
-    """A Binomial with probability `psi`, and otherwise zero."""
+    """A Binomial with extra zeros.
+
+    Density: psi f(x), plus 1 - psi at x = 0, where f is the density of Binomial(n, p).
+    Support: x = 0, 1, ..., n.
+
+    Args:
+        psi: The probability of drawing the count, and not an extra zero.
+        n: The number of trials.
+        p: The probability of success, in [0, 1].
+    """
 
     def configure(self, psi: Any, n: Any, p: Any) -> None:  # type: ignore[override]
         self.inflate(psi, Binomial.dist(n, p))
 
 
 class ZeroInflatedNegativeBinomial(ZeroInflated):
-    """A NegativeBinomial with probability `psi`, and otherwise zero."""
+    """A NegativeBinomial with extra zeros.
+
+    Density: psi f(x), plus 1 - psi at x = 0, where f is the density of NegativeBinomial(mu, alpha).
+    Support: x = 0, 1, 2, ...
+
+    Args:
+        psi: The probability of drawing the count, and not an extra zero.
+        mu: The mean of the negative binomial, at least 0.
+        alpha: Its shape, positive: the variance is mu + mu² / alpha.
+        p: The probability of success alpha / (mu + alpha), in place of `mu`.
+        n: The number of successes, which is another name for `alpha`.
+    """
 
     def configure(  # type: ignore[override]
         self, psi: Any, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None

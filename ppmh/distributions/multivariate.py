@@ -123,7 +123,18 @@ class _Elliptical(Distribution):
 
 
 class MvNormal(_Elliptical):
-    """Normal vectors with mean `mu`, and covariance `cov`, precision `tau` or factor `chol`."""
+    """The normal distribution of vectors.
+
+    Density: exp(-q / 2) / √det(2π cov), where q = (x - mu)ᵀ cov⁻¹ (x - mu).
+    Support: Real vectors.
+
+    Args:
+        mu: The mean.
+        cov: The covariance, positive definite.
+        tau: The inverse of the covariance, in place of `cov`.
+        chol: The Cholesky factor of the covariance, in place of `cov`.
+        lower: Whether `chol` is lower triangular, and not upper.
+    """
 
     def configure(
         self,
@@ -145,7 +156,22 @@ class MvNormal(_Elliptical):
 
 
 class MvStudentT(_Elliptical):
-    """Student-t vectors with location `mu`, and matrix `scale`, its inverse `tau` or `chol`."""
+    """Student's t for vectors of length k.
+
+    Density: Γ((nu + k) / 2) (1 + q / nu)^(-(nu + k) / 2) / (Γ(nu / 2) √det(nu π scale)),
+        where q = (x - mu)ᵀ scale⁻¹ (x - mu).
+    Support: Real vectors.
+
+    Args:
+        nu: The degrees of freedom, positive.
+        mu: The location.
+        scale: The scale matrix, positive definite.
+        Sigma: Another name for `scale`.
+        cov: Another name for `scale`; the covariance is nu / (nu - 2) times as large.
+        tau: The inverse of the scale matrix, in place of `scale`.
+        chol: The Cholesky factor of the scale matrix, in place of `scale`.
+        lower: Whether `chol` is lower triangular, and not upper.
+    """
 
     nu: Node
 
@@ -185,7 +211,14 @@ def _dirichlet_draw(rng: Any, a: Any, size: Shape) -> Any:
 
 
 class Dirichlet(Distribution):
-    """Probability vectors with concentrations `a`."""
+    """A distribution of probability vectors.
+
+    Density: Γ(Σ a) Π x[k]^(a[k] - 1) / Π Γ(a[k]).
+    Support: Vectors of probabilities that sum to 1.
+
+    Args:
+        a: Positive concentrations, along the last axis.
+    """
 
     parameters = {"a": Arrays(POSITIVE)}
     support = SIMPLEX
@@ -244,7 +277,15 @@ class _Tally(Discrete):
 
 
 class Multinomial(_Tally):
-    """How many of `n` trials fall in each class, with probabilities `p`."""
+    """How many trials fall in each class.
+
+    Density: n! Π p[k]^x[k] / Π x[k]!.
+    Support: Vectors of counts that sum to n.
+
+    Args:
+        n: The number of trials.
+        p: Probabilities that sum to 1, along the last axis.
+    """
 
     parameters = {"n": COUNTS, "p": SIMPLEX}
     p: Node
@@ -268,7 +309,15 @@ class Multinomial(_Tally):
 
 
 class DirichletMultinomial(_Tally):
-    """A Multinomial of `n` trials whose probabilities are drawn from Dirichlet(`a`)."""
+    """A Multinomial whose probabilities are drawn from a Dirichlet.
+
+    Density: n! Γ(Σ a) / Γ(n + Σ a) times Π Γ(x[k] + a[k]) / (x[k]! Γ(a[k])).
+    Support: Vectors of counts that sum to n.
+
+    Args:
+        n: The number of trials.
+        a: Positive concentrations, along the last axis.
+    """
 
     parameters = {"n": COUNTS, "a": Arrays(POSITIVE)}
     a: Node

@@ -41,18 +41,44 @@ class _Gaussian(Standard):
 
 
 class Normal(_Gaussian, LocationScale):
-    """Normal with mean `mu` and standard deviation `sigma`, or precision `tau`."""
+    """The normal distribution.
+
+    Density: exp(-z² / 2) / (sigma √(2π)), where z = (x - mu) / sigma.
+    Support: The real line.
+
+    Args:
+        mu: The mean.
+        sigma: The standard deviation, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+    """
 
 
 class HalfNormal(_Gaussian, Half):
-    """The absolute value of a normal with mean 0."""
+    """The absolute value of a normal with mean 0.
+
+    Density: √(2 / π) exp(-(x / sigma)² / 2) / sigma.
+    Support: x ≥ 0.
+
+    Args:
+        sigma: The scale, positive; 1 by default.
+        tau: 1 / sigma², in place of `sigma`.
+    """
 
     def configure(self, sigma: Any = None, tau: Any = None) -> None:  # type: ignore[override]
         self.set_sigma(sigma, tau=tau)
 
 
 class LogNormal(_Gaussian, Bent):
-    """The exponential of a normal."""
+    """The exponential of a normal.
+
+    Density: exp(-z² / 2) / (x sigma √(2π)), where z = (log x - mu) / sigma.
+    Support: x > 0.
+
+    Args:
+        mu: The mean of log x.
+        sigma: The standard deviation of log x, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+    """
 
     support = POSITIVE
 
@@ -64,7 +90,16 @@ class LogNormal(_Gaussian, Bent):
 
 
 class LogitNormal(_Gaussian, Bent):
-    """The inverse logit of a normal."""
+    """The inverse logit of a normal.
+
+    Density: exp(-z² / 2) / (x (1 - x) sigma √(2π)), where z = (logit x - mu) / sigma.
+    Support: 0 < x < 1.
+
+    Args:
+        mu: The mean of logit x.
+        sigma: The standard deviation of logit x, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+    """
 
     support = Range(0, 1, closed=False)
 
@@ -76,7 +111,18 @@ class LogitNormal(_Gaussian, Bent):
 
 
 class SkewNormal(LocationScale):
-    """A normal density with location `mu` and scale `sigma`, tilted by Φ(`alpha` z)."""
+    """A normal that leans to one side.
+
+    Density: 2 φ(z) Φ(alpha z) / sigma,
+        where z = (x - mu) / sigma, and φ and Φ are the standard normal's density and CDF.
+    Support: The real line.
+
+    Args:
+        alpha: The skew; a positive one lengthens the right tail.
+        mu: The location.
+        sigma: The scale, positive; 1 by default.
+        tau: 1 / sigma², in place of `sigma`.
+    """
 
     parameters = {"alpha": REAL, **Normal.parameters}
     alpha: Node

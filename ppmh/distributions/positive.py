@@ -14,7 +14,15 @@ from ppmh.graph.elementwise import LOG_ROOT_TWO_PI, gammainccinv, gammaincinv
 
 
 class Exponential(Distribution):
-    """Exponential with rate `lam`, or mean `scale`; 1 by default."""
+    """The exponential distribution.
+
+    Density: lam exp(-lam x).
+    Support: x ≥ 0.
+
+    Args:
+        lam: The rate, positive; 1 by default.
+        scale: The mean 1 / lam, in place of `lam`.
+    """
 
     parameters = {"scale": POSITIVE, "lam": POSITIVE}
     support = NONNEGATIVE
@@ -28,9 +36,6 @@ class Exponential(Distribution):
 
     def density(self, x: Node) -> Node:
         return cheap_log(self.lam) - self.lam * x
-
-    def log_below(self, x: Node) -> Node:
-        return m.log1mexp(self.log_above(x))
 
     def log_above(self, x: Node) -> Node:
         return -self.lam * x
@@ -51,7 +56,17 @@ def _gamma_quantile(alpha: Any, log_p: Node, log_q: Node) -> Node:
 
 
 class Gamma(Distribution):
-    """Gamma with shape `alpha` and rate `beta`, or mean `mu` and standard deviation `sigma`."""
+    """The gamma distribution.
+
+    Density: beta^alpha x^(alpha - 1) exp(-beta x) / Γ(alpha).
+    Support: x ≥ 0.
+
+    Args:
+        alpha: The shape, positive.
+        beta: The rate, positive.
+        mu: The gamma's mean alpha / beta. With `sigma`, it replaces `alpha` and `beta`.
+        sigma: The gamma's standard deviation √alpha / beta.
+    """
 
     parameters = {"mu": POSITIVE, "sigma": POSITIVE, "alpha": POSITIVE, "beta": POSITIVE}
     support = NONNEGATIVE
@@ -89,7 +104,14 @@ class Gamma(Distribution):
 
 
 class ChiSquared(Gamma):
-    """The sum of `nu` squared standard normals."""
+    """The sum of squared standard normals.
+
+    Density: x^(nu / 2 - 1) exp(-x / 2) / (2^(nu / 2) Γ(nu / 2)).
+    Support: x ≥ 0.
+
+    Args:
+        nu: The degrees of freedom, positive.
+    """
 
     parameters = {"nu": POSITIVE}
     nu: Node
@@ -100,7 +122,17 @@ class ChiSquared(Gamma):
 
 
 class InverseGamma(Distribution):
-    """The reciprocal of Gamma(`alpha`, `beta`), or given by its own `mu` and `sigma`."""
+    """The reciprocal of a Gamma(alpha, beta).
+
+    Density: beta^alpha x^(-alpha - 1) exp(-beta / x) / Γ(alpha).
+    Support: x > 0.
+
+    Args:
+        alpha: The shape, positive.
+        beta: The scale, positive; 1 by default.
+        mu: The mean beta / (alpha - 1). With `sigma`, it replaces `alpha` and `beta`.
+        sigma: The standard deviation mu / √(alpha - 2).
+    """
 
     parameters = Gamma.parameters
     support = POSITIVE
@@ -141,7 +173,15 @@ class InverseGamma(Distribution):
 
 
 class Weibull(Distribution):
-    """Weibull with shape `alpha` and scale `beta`."""
+    """The Weibull distribution.
+
+    Density: (alpha / beta) z^(alpha - 1) exp(-z^alpha), where z = x / beta.
+    Support: x ≥ 0.
+
+    Args:
+        alpha: The shape, positive.
+        beta: The scale, positive.
+    """
 
     parameters = {"alpha": POSITIVE, "beta": POSITIVE}
     support = NONNEGATIVE
@@ -154,9 +194,6 @@ class Weibull(Distribution):
     def density(self, x: Node) -> Node:
         shared = m.log(self.alpha) - self.alpha * cheap_log(self.beta)
         return log_power(x, self.alpha - 1) + self.log_above(x) + shared
-
-    def log_below(self, x: Node) -> Node:
-        return m.log1mexp(self.log_above(x))
 
     def log_above(self, x: Node) -> Node:
         return -m.exp(log_power(x, self.alpha) - self.alpha * cheap_log(self.beta))
@@ -172,7 +209,15 @@ class Weibull(Distribution):
 
 
 class Pareto(Distribution):
-    """P(X > x) = (`m` / x) ** `alpha`, from `m` upwards."""
+    """A power law.
+
+    Density: alpha m^alpha / x^(alpha + 1).
+    Support: x ≥ m.
+
+    Args:
+        alpha: The shape, positive.
+        m: The least value, positive.
+    """
 
     parameters = {"alpha": POSITIVE, "m": POSITIVE}
     alpha: Node
@@ -188,9 +233,6 @@ class Pareto(Distribution):
     def density(self, x: Node) -> Node:
         return (m.log(self.alpha) + self.alpha * m.log(self.m)) - (self.alpha + 1) * m.log(x)
 
-    def log_below(self, x: Node) -> Node:
-        return m.log1mexp(self.log_above(x))
-
     def log_above(self, x: Node) -> Node:
         return self.alpha * m.log(self.m / x)
 
@@ -205,7 +247,17 @@ class Pareto(Distribution):
 
 
 class Wald(Distribution):
-    """Inverse Gaussian with mean `mu` and shape `lam` = `mu` * `phi`, shifted by `alpha`."""
+    """The inverse Gaussian. Give `mu` alone, or two of `mu`, `lam` and `phi`.
+
+    Density: √(lam / (2π y³)) exp(-lam (y / mu - 1)² / (2 y)), where y = x - alpha.
+    Support: x > alpha.
+
+    Args:
+        mu: The mean of y, positive.
+        lam: The shape, positive; 1 by default.
+        phi: lam / mu.
+        alpha: The shift, at least 0.
+    """
 
     parameters = {"phi": POSITIVE, "mu": POSITIVE, "lam": POSITIVE, "alpha": NONNEGATIVE}
     mu: Node

@@ -57,7 +57,18 @@ def student_spread(rng: Any, nu: Any, size: Shape) -> Any:
 
 
 class StudentT(_Student, LocationScale):
-    """Student's t with `nu` degrees of freedom, location `mu`, and `sigma` or precision `lam`."""
+    """Student's t.
+
+    Density: (1 + z² / nu)^(-(nu + 1) / 2) / (sigma √nu B(nu / 2, 1 / 2)),
+        where z = (x - mu) / sigma.
+    Support: The real line.
+
+    Args:
+        nu: The degrees of freedom, positive.
+        mu: The location.
+        sigma: The scale, positive; 1 by default.
+        lam: 1 / sigma², in place of `sigma`.
+    """
 
     def configure(self, nu: Any, mu: Any = 0.0, sigma: Any = None, lam: Any = None) -> None:
         self.set_parameters(nu=nu, mu=mu)
@@ -65,7 +76,16 @@ class StudentT(_Student, LocationScale):
 
 
 class HalfStudentT(_Student, Half):
-    """The absolute value of a Student-t with location 0."""
+    """The absolute value of a Student-t with location 0.
+
+    Density: 2 (1 + (x / sigma)² / nu)^(-(nu + 1) / 2) / (sigma √nu B(nu / 2, 1 / 2)).
+    Support: x ≥ 0.
+
+    Args:
+        nu: The degrees of freedom, positive.
+        sigma: The scale, positive; 1 by default.
+        lam: 1 / sigma², in place of `sigma`.
+    """
 
     def configure(self, nu: Any, sigma: Any = None, lam: Any = None) -> None:
         self.set_parameters(nu=nu)
@@ -74,8 +94,7 @@ class HalfStudentT(_Student, Half):
 
 class _Cauchy(Standard):
     parameters = {"alpha": REAL, "beta": POSITIVE}
-    alpha: Node
-    beta: Node
+    placed_by = "alpha", "beta"
 
     def kernel(self, z: Node) -> Node:
         return -m.log1p(m.square(z))
@@ -97,36 +116,50 @@ class _Cauchy(Standard):
 
 
 class Cauchy(_Cauchy, LocationScale):
-    """Cauchy with location `alpha` and scale `beta`."""
+    """The Cauchy distribution.
+
+    Density: 1 / (π beta (1 + z²)), where z = (x - alpha) / beta.
+    Support: The real line.
+
+    Args:
+        alpha: The location.
+        beta: The scale, positive.
+    """
 
     def configure(self, alpha: Any, beta: Any) -> None:
         self.set_parameters(alpha=alpha, beta=beta)
 
-    def placement(self) -> tuple[Any, Any]:
-        return self.alpha, self.beta
-
 
 class HalfCauchy(_Cauchy, Half):
-    """The absolute value of a Cauchy with location 0 and scale `beta`."""
+    """The absolute value of a Cauchy with location 0.
+
+    Density: 2 / (π beta (1 + (x / beta)²)).
+    Support: x ≥ 0.
+
+    Args:
+        beta: The scale, positive.
+    """
 
     def configure(self, beta: Any) -> None:
         self.set_parameters(beta=beta)
 
-    def placement(self) -> tuple[Any, Any]:
-        return 0.0, self.beta
-
 
 class Laplace(LocationScale):
-    """Density ∝ exp(-|x - `mu`| / `b`)."""
+    """The double exponential distribution.
+
+    Density: exp(-|x - mu| / b) / (2 b).
+    Support: The real line.
+
+    Args:
+        mu: The location.
+        b: The scale, positive.
+    """
 
     parameters = {"mu": REAL, "b": POSITIVE}
-    b: Node
+    placed_by = "mu", "b"
 
     def configure(self, mu: Any, b: Any) -> None:
         self.set_parameters(mu=mu, b=b)
-
-    def placement(self) -> tuple[Any, Any]:
-        return self.mu, self.b
 
     def kernel(self, z: Node) -> Node:
         return -abs(z)
@@ -145,16 +178,21 @@ class Laplace(LocationScale):
 
 
 class Logistic(LocationScale):
-    """Logistic with location `mu` and scale `s`."""
+    """The logistic distribution.
+
+    Density: exp(-z) / (s (1 + exp(-z))²), where z = (x - mu) / s.
+    Support: The real line.
+
+    Args:
+        mu: The mean.
+        s: The scale, positive.
+    """
 
     parameters = {"mu": REAL, "s": POSITIVE}
-    s: Node
+    placed_by = "mu", "s"
 
     def configure(self, mu: Any = 0.0, s: Any = 1.0) -> None:
         self.set_parameters(mu=mu, s=s)
-
-    def placement(self) -> tuple[Any, Any]:
-        return self.mu, self.s
 
     def kernel(self, z: Node) -> Node:
         return z - 2 * m.softplus(z)
@@ -170,16 +208,21 @@ class Logistic(LocationScale):
 
 
 class Gumbel(LocationScale):
-    """The law of maxima, with mode `mu` and scale `beta`."""
+    """The law of maxima.
+
+    Density: exp(-z - exp(-z)) / beta, where z = (x - mu) / beta.
+    Support: The real line.
+
+    Args:
+        mu: The mode.
+        beta: The scale, positive.
+    """
 
     parameters = {"mu": REAL, "beta": POSITIVE}
-    beta: Node
+    placed_by = "mu", "beta"
 
     def configure(self, mu: Any, beta: Any) -> None:
         self.set_parameters(mu=mu, beta=beta)
-
-    def placement(self) -> tuple[Any, Any]:
-        return self.mu, self.beta
 
     def kernel(self, z: Node) -> Node:
         return -z - m.exp(-z)
@@ -198,10 +241,11 @@ class Gumbel(LocationScale):
 
 
 class Flat(Distribution):
-    """An improper prior, constant on the real line."""
+    """An improper prior, which has no parameters and no draws.
 
-    def configure(self) -> None:
-        pass
+    Density: 1.
+    Support: The real line.
+    """
 
     def density(self, x: Node) -> Node:
         return as_node(0.0)
@@ -220,7 +264,11 @@ class Flat(Distribution):
 
 
 class HalfFlat(Flat):
-    """An improper prior, constant on the positive numbers."""
+    """An improper prior for a positive value, which has no parameters and no draws.
+
+    Density: 1.
+    Support: x ≥ 0.
+    """
 
     support = NONNEGATIVE
 

@@ -66,7 +66,16 @@ def _first_order(
 
 
 class RandomWalk(Sized):
-    """A draw from `init_dist`, then running sums with `steps` draws from `innovation_dist`."""
+    """A start, followed by running sums of independent steps.
+
+    Density: f(x[0]) Π g(x[t] - x[t - 1]), where f and g are the densities of the start and a step.
+    Support: Real series.
+
+    Args:
+        init_dist: The `.dist()` of the start.
+        innovation_dist: The continuous `.dist()` of each step.
+        steps: The length less one. `shape`, `dims` or the data may give the length instead.
+    """
 
     init_dist: Distribution
     innovation_dist: Distribution
@@ -114,7 +123,18 @@ class RandomWalk(Sized):
 
 
 class GaussianRandomWalk(RandomWalk):
-    """A random walk whose steps are normal, with drift `mu` and standard deviation `sigma`."""
+    """A random walk with normal steps.
+
+    Density: f(x[0]) Π g(x[t] - x[t - 1]),
+        where f is that of `init_dist` and g of Normal(mu, sigma).
+    Support: Real series, with time along the last axis.
+
+    Args:
+        mu: The mean of a step.
+        sigma: Its standard deviation, positive.
+        init_dist: The `.dist()` of the start; by default Normal(0, 100), with a warning.
+        steps: The length less one. `shape`, `dims` or the data may give the length instead.
+    """
 
     def configure(  # type: ignore[override]
         self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: Any = None
@@ -124,7 +144,21 @@ class GaussianRandomWalk(RandomWalk):
 
 
 class MvGaussianRandomWalk(RandomWalk):
-    """A random walk of vectors, whose steps are MvNormal."""
+    """A random walk of vectors with normal steps.
+
+    Density: f(x[0]) Π g(x[t] - x[t - 1]),
+        where f is that of `init_dist` and g of MvNormal(mu, cov).
+    Support: Real series, with time along the last axis but one.
+
+    Args:
+        mu: The mean of a step.
+        cov: Its covariance, positive definite.
+        tau: The inverse of the covariance, in place of `cov`.
+        chol: The Cholesky factor of the covariance, in place of `cov`.
+        lower: Whether `chol` is lower triangular, and not upper.
+        init_dist: The `.dist()` of the start; by default MvNormal(0, 100 I), with a warning.
+        steps: The length less one. `shape`, `dims` or the data may give the length instead.
+    """
 
     def configure(  # type: ignore[override]
         self,
@@ -143,7 +177,21 @@ class MvGaussianRandomWalk(RandomWalk):
 
 
 class AR(Sized):
-    """x[t] = Σ `rho[i]` x[t - 1 - i] + normal noise. With `constant`, `rho[0]` is an intercept."""
+    """An autoregression of order p.
+
+    Density: That of `init_dist` for the first p values, times that of Normal(0, sigma) for each
+        later x[t] - Σ rho[i] x[t - 1 - i].
+    Support: Real series, with time along the last axis.
+
+    Args:
+        rho: The weights of lags 1 to p, along the last axis.
+        sigma: The noise's standard deviation, positive; 1 by default.
+        tau: The precision 1 / sigma², in place of `sigma`.
+        init_dist: The `.dist()` of the first p values; by default Normal(0, 100), with a warning.
+        steps: The length less p. `shape`, `dims` or the data may give the length instead.
+        constant: Whether `rho` begins with an intercept, before the weights.
+        ar_order: p, which is checked against `rho`.
+    """
 
     parameters = {"rho": VECTORS}
     inner_axes = 1
@@ -176,7 +224,7 @@ class AR(Sized):
                 f"AR of order {self.order} got init_dist of shape {self.init_dist.shape}. "
                 "Its last axis needs one element per lag."
             )
-        # Scalar starts have the lags as a batch axis; the noise gets a matching one for time.
+        # A scalar init_dist has one last axis for the lags, so the noise gets one for time.
         self.inner_axes = int(not self.init_dist.event_shape)
         noise = Normal.dist(0.0, sigma, tau)
         self.innovation_dist = _over_time(noise) if self.inner_axes else noise

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppmh.distributions.arguments import VARIABLE_OPTIONS
-from ppmh.distributions.base import Distribution, open_model
+from ppmh.distributions.base import Distribution, Registry
 from ppmh.graph import Shape
 from ppmh.graph.replay import present_shape
 
@@ -16,11 +15,10 @@ class Sized(Distribution):
 
     outline: tuple[int | None, ...] = ()  # what is known of the shape before `configure`
     lengths: Shape = ()
-    is_stretchy = False
+    is_stretchy = False  # whether the lengths follow the data, since no argument fixed them
 
-    def __new__(cls, name: Any = None, *args: Any, **kwargs: Any) -> Any:
-        model = open_model(cls, name)
-        options = {key: kwargs.pop(key) for key in VARIABLE_OPTIONS if key in kwargs}
+    @classmethod
+    def add_to(cls, model: Registry, name: str, options: Any, /, *args: Any, **kwargs: Any) -> Any:
         shape, size = kwargs.pop("shape", None), kwargs.pop("size", None)
 
         def make() -> Distribution:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.arguments import check_component
-from ppmh.distributions.base import Distribution, open_model
+from ppmh.distributions.base import Distribution
 from ppmh.distributions.formulas import log_gamma_draw
 from ppmh.distributions.sized import Sized
 from ppmh.distributions.supports import POSITIVE, Arrays, Image, Support
@@ -18,7 +18,17 @@ from ppmh.graph.views import as_shape
 
 
 class ZeroSumNormal(Sized):
-    """Normals with scale `sigma`, given that they sum to zero along each of the last axes."""
+    """Independent normals, given that they sum to zero.
+
+    Density: exp(-Σ x² / (2 sigma²)) / (sigma √(2π))^d,
+        where d = Π (length - 1) over the summed axes.
+    Support: Arrays that sum to zero along each of the last `n_zerosum_axes` axes.
+
+    Args:
+        sigma: The normals' standard deviation, positive, and constant along the summed axes.
+        n_zerosum_axes: How many axes sum to zero; 1 by default.
+        support_shape: Their lengths, unless `shape`, `dims` or the data give them.
+    """
 
     parameters = {"sigma": POSITIVE}
     sigma: Node
@@ -93,7 +103,15 @@ class _LKJ(Distribution):
 
 
 class LKJCorr(_LKJ):
-    """The lower Cholesky factor of an `n` by `n` correlation matrix; `eta` = 1 is uniform."""
+    """The Cholesky factor L of a correlation matrix C = L Lᵀ.
+
+    Density: Such that C has a density proportional to det(C)^(eta - 1).
+    Support: Lower triangular n by n matrices with a positive diagonal and rows of length 1.
+
+    Args:
+        n: The number of rows, at least 2.
+        eta: The shape, positive: 1 is uniform over C, and more favours weak correlations.
+    """
 
     def configure(self, n: int, eta: Any) -> None:
         self.set_parameters(eta=eta)
@@ -110,7 +128,7 @@ class LKJCorr(_LKJ):
         return Image(CholeskyCorr(self.n), 2, "the lower Cholesky factor of a correlation matrix")
 
     def density(self, x: Node) -> Node:
-        log_diagonal = m.log(m.diagonal(x))  # an area is the volume beneath it over the diagonal
+        log_diagonal = m.log(m.diagonal(x))  # which turns a density by area into one of the rest
         return (self._on_spheres(log_diagonal) - log_diagonal).sum(-1)
 
     def random(self, rng: Any, size: Shape) -> Any:
@@ -121,23 +139,37 @@ class LKJCorr(_LKJ):
 
 
 class LKJCholeskyCov(_LKJ):
-    """The packed Cholesky factor of a covariance with LKJ(`eta`) correlations.
+    """The Cholesky factor of a covariance matrix, packed row by row into a vector.
 
-    The `n` standard deviations follow `sd_dist`. A named one returns (chol, corr, stds), or the
-    packed variable itself with `compute_corr=False`; `.dist()` is always of the packed factor.
+    A named one returns (chol, corr, stds). `.dist()` is always of the packed factor.
+
+    Density: Such that the correlation matrix C has a density proportional to det(C)^(eta - 1), and
+        the standard deviations follow `sd_dist`, independently of C.
+    Support: The n (n + 1) / 2 elements of a lower triangle with a positive diagonal.
+
+    Args:
+        eta: The shape, positive: 1 is uniform over C, and more favours weak correlations.
+        n: The number of rows.
+        sd_dist: A positive `.dist()`, of one standard deviation or of all n.
+        compute_corr: If false, a named one returns the packed variable itself.
+        store_in_trace: Whether to record `name_corr` and `name_stds`.
     """
 
     sd_dist: Distribution
 
-    def __new__(
+    @classmethod
+    def add_to(
         cls,
-        name: Any = None,
+        model: Any,
+        name: str,
+        options: Any,
+        /,
         *args: Any,
         compute_corr: bool = True,
         store_in_trace: bool = True,
         **kwargs: Any,
     ) -> Any:
-        packed = super().__new__(cls, name, *args, **kwargs)
+        packed = super().add_to(model, name, options, *args, **kwargs)
         if not compute_corr:
             return packed
         n = math.isqrt(2 * packed.shape[-1])
@@ -146,7 +178,6 @@ class LKJCholeskyCov(_LKJ):
         unit_rows = chol / stds[..., None]
         corr = m.where(np.eye(n, dtype=bool), 1.0, unit_rows @ m.matrix_transpose(unit_rows))
         if store_in_trace:
-            model = open_model(cls, name)
             corr = model.add_deterministic(f"{name}_corr", corr)
             stds = model.add_deterministic(f"{name}_stds", stds)
         return chol, corr, stds
@@ -180,7 +211,7 @@ class LKJCholeskyCov(_LKJ):
 
     def density(self, x: Node) -> Node:
         layout = CholeskyCovPacked(self.n)
-        sd = layout.row_norms(x)  # the radii of the half-spheres
+        sd = layout.row_norms(x)  # each row lies on a half-sphere of this radius
         rows = self._on_spheres(m.log(x[..., layout.diagonal]) - m.log(sd))
         rows -= np.arange(self.n) * m.log(sd)
         scales = self.sd_dist.masked_density(sd)

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import transforms
 from ppmh.distributions.signs import Known, is_softmax, known
+from ppmh.distributions.transforms import (
+    Interval,
+    Transform,
+    circular,
+    is_bounded,
+    plain_bound,
+    simplex,
+)
 from ppmh.graph import FLOAT, INT, Node, as_node
 
 
@@ -20,9 +27,9 @@ class Support:
         """Return, for each scalar or array in `value`, whether it is in the set."""
         raise NotImplementedError
 
-    def transform(self) -> transforms.Transform:
+    def transform(self) -> Transform:
         """Return the map from unconstrained coordinates onto the set."""
-        return transforms.Transform()
+        return Transform()
 
     def describe(self) -> str:
         """Say what belongs to the set, to finish the sentence "It must be ..."."""
@@ -43,7 +50,11 @@ class Range(Support):
     noun = "a number"
 
     def __post_init__(self) -> None:
-        self.lower, self.upper = map(transforms.plain_bound, (self.lower, self.upper))
+        self.lower, self.upper = map(plain_bound, (self.lower, self.upper))
+
+    def ends(self) -> tuple[Node, Node]:
+        """Return the bounds, with infinities for those that are missing."""
+        return Interval(self.lower, self.upper).ends()
 
     def contains(self, value: Node) -> Node:
         value, beyond = as_node(value), m.ge if self.closed else m.gt
@@ -58,8 +69,8 @@ class Range(Support):
             inside &= beyond(self.upper, value)
         return inside
 
-    def transform(self) -> transforms.Transform:
-        return transforms.Interval(self.lower, self.upper)
+    def transform(self) -> Transform:
+        return Interval(self.lower, self.upper)
 
     def describe(self) -> str:
         if self.lower is None and self.upper is None:
@@ -71,9 +82,9 @@ class Range(Support):
 
 def _whole_bound(bound: Any) -> Any:
     """Return a bound as integers, unless it may be infinite somewhere."""
-    finite = transforms.is_bounded(bound)
+    finite = is_bounded(bound)
     is_finite = finite.is_constant and finite.attr.all()
-    return transforms.plain_bound(m.cast(bound, INT) if is_finite else bound)
+    return plain_bound(m.cast(bound, INT) if is_finite else bound)
 
 
 class Integers(Range):
@@ -89,21 +100,21 @@ class Integers(Range):
         inside = super().contains(value)
         return inside & (m.floor(value) == value) if value.dtype == FLOAT else inside
 
-    def transform(self) -> transforms.Transform:
-        return transforms.Transform()
+    def transform(self) -> Transform:
+        return Transform()
 
 
 class Circle(Range):
     """Angles in [-π, π], whose two ends are neighbours."""
 
-    def transform(self) -> transforms.Transform:
-        return transforms.circular
+    def transform(self) -> Transform:
+        return circular
 
 
 class WithAtoms(Range):
     """An interval in which some single points have probability, as censoring gives."""
 
-    def transform(self) -> transforms.Transform:
+    def transform(self) -> Transform:
         raise ValueError(
             "A censored continuous variable, a hurdle or a series from a fixed start must be "
             "observed, without gaps, since a sampler never lands on single points. Build the "
@@ -136,7 +147,7 @@ class Arrays(Support):
     def contains(self, value: Node) -> Node:
         return all_over_last(self.elements.contains(value), self.event_ndim)
 
-    def transform(self) -> transforms.Transform:
+    def transform(self) -> Transform:
         return self.elements.transform()
 
     def describe(self) -> str:
@@ -148,14 +159,14 @@ class Arrays(Support):
 class Image(Support):
     """The arrays that a transform can reach."""
 
-    onto: transforms.Transform
+    onto: Transform
     event_ndim: int = 1
     description: str = ""
 
     def contains(self, value: Node) -> Node:
         return self.onto.restriction(value)
 
-    def transform(self) -> transforms.Transform:
+    def transform(self) -> Transform:
         return self.onto
 
     def describe(self) -> str:
@@ -168,12 +179,10 @@ class Simplex(Support):
     event_ndim = 1
 
     def contains(self, value: Node) -> Node:
-        if is_softmax(value):
-            return as_node(True)
-        return transforms.simplex.restriction(value)
+        return as_node(True) if is_softmax(value) else simplex.restriction(value)
 
-    def transform(self) -> transforms.Transform:
-        return transforms.simplex
+    def transform(self) -> Transform:
+        return simplex
 
     def describe(self) -> str:
         return "a vector of probabilities that sum to 1"

@@ -1,6 +1,6 @@
 """Maps from unconstrained coordinates to a variable's own values."""
 
-from ppmh import advice
+from ppmh.advice import explainer
 from ppmh.distributions.transforms.base import Chain, Transform
 from ppmh.distributions.transforms.factors import CholeskyCorr, CholeskyCovPacked
 from ppmh.distributions.transforms.ranges import (
@@ -46,4 +46,4 @@ logodds = Interval(0.0, 1.0)
 ordered = Ordered()
 circular = Circular()
 
-__getattr__ = advice.explainer(globals())
+__getattr__ = explainer(globals())

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.transforms.base import Transform
-from ppmh.distributions.transforms.sums import SUM_TOLERANCE, with_fixed_sum
+from ppmh.distributions.transforms.sums import SUM_TOLERANCE, FixedSum
 from ppmh.graph import Node
 
 
@@ -47,8 +47,10 @@ class CholeskyCovPacked(Transform):
         return m.all(value[..., self.diagonal] > 0, -1)
 
 
-class CholeskyCorr(Transform):
+class CholeskyCorr(FixedSum):
     """The n by n Cholesky factor of a correlation matrix: `CholeskyCovPacked` with unit scales."""
+
+    axes = (-2, -1)
 
     def __init__(self, n: int) -> None:
         self.n, self.packed, self.below = n, CholeskyCovPacked(n), np.tril_indices(n, -1)
@@ -67,13 +69,10 @@ class CholeskyCorr(Transform):
         return m.expand_packed_triangular(self.n, packed)
 
     def log_jacobian(self, free: Node) -> Node:
-        log_diagonal = m.log(m.diagonal(self.backward(free)))  # the density is of the rest
+        log_diagonal = m.log(m.diagonal(self.backward(free)))  # the diagonal is not free
         return self.packed.log_jacobian(self._with_unit_scales(free)) + log_diagonal.sum(-1)
 
     def restriction(self, value: Node) -> Node:
         is_unit = abs(m.square(value).sum(-1) - 1) <= SUM_TOLERANCE
         is_lower = m.all(m.triu(value, 1) == 0, -1)
         return m.all(is_unit & is_lower & (m.diagonal(value) > 0), -1)
-
-    def narrowed(self, further: Transform) -> Transform:
-        return with_fixed_sum(self, further, False)

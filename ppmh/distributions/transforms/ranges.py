@@ -25,6 +25,11 @@ def plain_bound(bound: Any) -> Any:
     return node if node.shape else node.attr.item()
 
 
+def is_same_along_last(node: Node) -> bool:
+    """Return whether an expression is known not to vary along its last axis."""
+    return compact(node).shape[-1:] in [(), (1,)]
+
+
 def is_bounded(bound: Any) -> Node:
     """Return where a bound is finite. One that no infinity goes into counts as finite."""
     if bound is None:
@@ -84,7 +89,7 @@ class Interval(Transform):
         if not isinstance(further, Ordered) or further.positive:
             return further
         # Coordinates have their values' order only if all elements have the same bounds.
-        is_shared = all(compact(end).shape[-1:] in [(), (1,)] for end in self.ends())
+        is_shared = all(map(is_same_along_last, self.ends()))
         return Chain([self, further]) if is_shared else OrderedInterval(self, further)
 
 

@@ -11,7 +11,26 @@ from ppmh.graph import Node, as_node
 SUM_TOLERANCE = 1e-6  # leaves room for single precision
 
 
-class ZeroSumTransform(Transform):
+class FixedSum(Transform):
+    """A map onto values with a fixed sum, without which no move would land on the support."""
+
+    axes: tuple[int, ...] = (-1,)
+
+    def narrowed(self, further: Transform) -> Transform:
+        if isinstance(further, Chain) and [*map(type, further.transforms)] == [type(self), Ordered]:
+            further = further.transforms[1]
+        if type(further) is type(self):
+            return further
+        is_vector = self.axes == (-1,)
+        if isinstance(further, Ordered) and is_vector and (self is simplex or not further.positive):
+            return Chain([self, OrderedZeroSum(further.ascending)])
+        raise ValueError(
+            f"{type(further).__name__} cannot keep the sum of its values. Leave the transform out, "
+            "and rule values out with a pm.Potential of -inf."
+        )
+
+
+class ZeroSumTransform(FixedSum):
     """Arrays that sum to zero along some axes, each of which has one coordinate less.
 
     A Householder reflection takes the last unit vector to the diagonal, so lengths are kept.
@@ -41,9 +60,6 @@ class ZeroSumTransform(Transform):
             met &= abs(value.sum(axis, keepdims=True)) <= SUM_TOLERANCE * size
         return m.all(met, self.axes)
 
-    def narrowed(self, further: Transform) -> Transform:
-        return with_fixed_sum(self, further, self.axes == (-1,))
-
 
 class OrderedZeroSum(Transform):
     """The coordinates of ordered vectors that sum to zero, as the logs of their gaps."""
@@ -65,7 +81,7 @@ class OrderedZeroSum(Transform):
         return self.order.restriction(ZeroSumTransform().backward(value))
 
 
-class SimplexTransform(Transform):
+class SimplexTransform(FixedSum):
     """Probabilities along the last axis, as the softmax of a vector that sums to zero."""
 
     def forward(self, value: Node) -> Node:
@@ -81,29 +97,11 @@ class SimplexTransform(Transform):
 
     def restriction(self, value: Node) -> Node:
         # A computed 1 - a - b may round to just below zero.
-        return m.all(value >= (0 if value.is_constant else -1e-15), -1) & (
-            abs(value.sum(-1) - 1) <= SUM_TOLERANCE
-        )
+        least = 0 if value.is_constant else -1e-15
+        return m.all(value >= least, -1) & (abs(value.sum(-1) - 1) <= SUM_TOLERANCE)
 
     def inside(self, value: Node) -> Node:
         return Interval(0.0, 1.0).inside(value)
 
-    def narrowed(self, further: Transform) -> Transform:
-        return with_fixed_sum(self, further, True)
-
 
 simplex = SimplexTransform()
-
-
-def with_fixed_sum(own: Transform, further: Transform, is_vector: bool) -> Transform:
-    """A map that loses the sum would never land on the support, so only an order can be added."""
-    if isinstance(further, Chain) and [*map(type, further.transforms)] == [type(own), Ordered]:
-        further = further.transforms[1]
-    if type(further) is type(own):
-        return further
-    if isinstance(further, Ordered) and is_vector and (own is simplex or not further.positive):
-        return Chain([own, OrderedZeroSum(further.ascending)])
-    raise ValueError(
-        f"{type(further).__name__} cannot keep the sum of its values. Leave the transform out, "
-        "and rule values out with a pm.Potential of -inf."
-    )
