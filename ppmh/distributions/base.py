@@ -31,7 +31,9 @@ class Registry(Protocol):
 
     def add_variable(self, name: str, make: Callable[[], Distribution], **options: Any) -> Node: ...
 
-    def add_deterministic(self, name: str, node: Node, dims: Any = None) -> Node: ...
+    def add_deterministic(self, name: str, node: Node, *, automatic: bool) -> Node: ...
+
+    def matched(self, family: type, name: str, args: Any, kwargs: Any) -> tuple[Any, Any]: ...
 
     def dim_lengths(self, dims: Any) -> tuple[int | None, ...]: ...
 
@@ -74,6 +76,7 @@ class Distribution:
             )
         if (model := OPEN_MODEL.get()) is None:
             raise TypeError(f"Declare {name!r} inside a `with pm.Model():` block.")
+        args, kwargs = model.matched(cls, name, args, kwargs)
         options = {key: kwargs.pop(key) for key in VARIABLE_OPTIONS if key in kwargs}
         return cls.add_to(model, name, options, *args, **kwargs)
 

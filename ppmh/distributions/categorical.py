@@ -91,7 +91,8 @@ class _Ordinal(Discrete):
     ) -> Any:
         variable = super().add_to(model, name, options, *args, **kw)
         if compute_p:
-            model.add_deterministic(f"{name}_probs", cls.dist(*args, **kw).probabilities())
+            chances = cls.dist(*args, **kw).probabilities()
+            model.add_deterministic(f"{name}_probs", chances, automatic=True)
         return variable
 
     @property

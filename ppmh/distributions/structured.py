@@ -178,8 +178,8 @@ class LKJCholeskyCov(_LKJ):
         unit_rows = chol / stds[..., None]
         corr = m.where(np.eye(n, dtype=bool), 1.0, unit_rows @ m.matrix_transpose(unit_rows))
         if store_in_trace:
-            corr = model.add_deterministic(f"{name}_corr", corr)
-            stds = model.add_deterministic(f"{name}_stds", stds)
+            corr = model.add_deterministic(f"{name}_corr", corr, automatic=True)
+            stds = model.add_deterministic(f"{name}_stds", stds, automatic=True)
         return chol, corr, stds
 
     def configure(self, eta: Any, n: int, sd_dist: Any, *, compute_corr: bool = False) -> None:
