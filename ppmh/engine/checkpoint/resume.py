@@ -103,6 +103,9 @@ class Checkpoint:
     def _replay(self) -> None:
         run, state = self.run, self.store.state
         assert state is not None
+        arrays = iter(state.arrays)
+        self._witnesses.restore(state.meta["witnesses"], arrays)
+        self._check_functions(boxes=True)  # first, since the replay may call them
         run.reserve(state.meta["draws"])
         rows = dict.fromkeys(run.recorded, 0)
         for entry in self._stored:
@@ -127,15 +130,16 @@ class Checkpoint:
                     )
         self._window_rows = run.warm_up.window.filled = state.meta["window_rows"]
         self._draws = run.table.filled = state.meta["draws"]
-        arrays = iter(state.arrays)
-        run.chains.restore(list(itertools.islice(arrays, len(run.plan.program.inputs))))
+        run.chains.restore(list(arrays))
         run.chains.rng.bit_generator.state = state.meta["rng"]
-        self._witnesses.restore(state.meta["witnesses"], arrays)
-        if function := self._witnesses.changed():
-            raise self._mismatch(f"a different model or data: {function} gave other results")
+        self._check_functions(boxes=False)
         run.began -= state.meta["attrs"]["sampling_time"]
         run.chains.at_rest = run.is_started = True
         self._place, self._due = self._where(), time.monotonic() + SAVE_SECONDS
+
+    def _check_functions(self, boxes: bool) -> None:
+        if function := self._witnesses.changed(boxes):
+            raise self._mismatch(f"a different model or data: {function} gave other results")
 
     def _load(
         self, table: Table, nodes: Sequence[Node], first: int, arrays: Sequence[Array]
@@ -207,7 +211,7 @@ class Checkpoint:
             "rng": chains.rng.bit_generator.state,
             "witnesses": sizes,
         }
-        self._submit(Entry("state", meta, [*chains.inputs(), *calls]), self._where())
+        self._submit(Entry("state", meta, [*calls, *chains.inputs()]), self._where())
         chains.at_rest = True
 
     def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:

@@ -66,12 +66,12 @@ class Witnesses:
             parts = [np.split(next(arrays), cuts) for _ in self.machine.calls.arrays[number][1:]]
             self.calls[number] = list(zip(*parts, strict=True))
 
-    def changed(self) -> str | None:
-        """Name a function whose results have changed by more than rounding or its own noise."""
+    def changed(self, boxes: bool) -> str | None:
+        """Name a box, or else another function, that differs by more than rounding or its noise."""
         for number, calls in self.calls.items():
-            if differs(self.machine.callbacks[number], calls):
-                callback = self._nodes[number].attr
-                return f"the {callback}" if isinstance(callback, BoxCall) else "a Python function"
+            callback, served = self._nodes[number].attr, self.machine.callbacks[number]
+            if isinstance(callback, BoxCall) == boxes and differs(served, calls):
+                return f"the {callback}" if boxes else "a Python function"
         return None
 
 
