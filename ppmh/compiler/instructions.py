@@ -84,6 +84,14 @@ def _fast_if_positive(name: str, fast: Callable[[Value], Value]) -> Callable[[Va
     return vector_math.outlined(either)
 
 
+@vector_math.outlined
+def _log_ndtr(x: Value) -> Value:
+    """`ndtr` and a vector logarithm are quicker than `log_ndtr`, short of underflow."""
+    tail = _scipy_call("ndtr", -abs(x))
+    quick = (x > 0.0).choose(vector_math.log1p(-tail), vector_math.log(tail))
+    return _mostly(x > -30.0, quick, lambda: _scipy_call("log_ndtr", x))
+
+
 def _exact_if_round(x: Value, y: Value, quick: Value) -> Value:
     """`exp(y log x)` misses 2 ** 3 and 8 ** (1 / 3), so C's `pow` takes such round numbers."""
     has_all_digits = (x.convert("bitcast", LONG) & 0xFFFF).differs(0) & x.differs(
@@ -177,6 +185,7 @@ INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "where": Value.choose,
     "guard": lambda valid, x: valid.choose(x, -math.inf),
     "stop_gradient": lambda x: x,
+    "log_ndtr": _log_ndtr,
     "power": _power,
     "constant_power": _constant_power,
     "scramble": _scramble,

@@ -38,7 +38,7 @@ def eye(n: Any, m: Any = None, k: int = 0, dtype: Any = float) -> Any:
 @follows_lengths
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     """Return a range, whose ends may be lengths of changeable data."""
-    return np.arange(start, stop, step, dtype)
+    return np.arange(start, stop, step, dtype=dtype)
 
 
 def _at_least(ndim: int, x: Any) -> Node:

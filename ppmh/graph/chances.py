@@ -22,7 +22,7 @@ from ppmh.graph.composite import log_softmax, logaddexp, logdiffexp, logsumexp
 from ppmh.graph.data import FLOAT, Array
 from ppmh.graph.indexing import CONCATENATE, GATHER
 from ppmh.graph.node import Node, as_node
-from ppmh.graph.reductions import SUM
+from ppmh.graph.reductions import PROD, SUM
 from ppmh.graph.views import RESHAPE, View, broadcast_to
 
 Polynomial = dict[tuple[int, ...], Array]  # from factors' sorted numbers to constant coefficients
@@ -49,9 +49,12 @@ def stable_log(x: Node, offset: float = 0.0, slope: float = 1.0, depth: int = 0)
         return None
     if (affine := _as_affine(x)) is not None:
         shift, factor, inner = affine
-        if _moved_inputs(inner) or _as_affine(inner):
+        if _moved_inputs(inner) or _as_affine(inner) or inner.op in (ew.maximum, ew.minimum):
             found = stable_log(inner, offset + slope * shift, slope * factor, depth + 1)
             return None if found is None else broadcast_to(found, x.shape)
+    if x.op in (ew.maximum, ew.minimum):  # at a tie with a limit, the probability says more
+        own, limit = sorted(x.inputs, key=lambda source: source.is_constant)
+        x = ew.where(own < limit if x.op is ew.maximum else own > limit, limit, own)
     if sources := _moved_inputs(x):
         logs = [stable_log(source, offset, slope, depth + 1) for source in sources]
         if all(log is None for log in logs):
@@ -68,8 +71,11 @@ def stable_log(x: Node, offset: float = 0.0, slope: float = 1.0, depth: int = 0)
     return None
 
 
-def log_complement(y: Node, depth: int = 0) -> Node | None:
-    """Return `log(1 - exp(y))`, if the form of y shows it to be the logarithm of a probability."""
+def log_complement(y: Node, depth: int = 0, partly: bool = False) -> Node | None:
+    """Return `log(1 - exp(y))`, if the form of y shows it to be the logarithm of a probability.
+
+    With `partly` it is enough that some of the parts that y picks from have such a form.
+    """
     if y.is_constant:
         return ew.log1mexp(y) if (y.attr <= 0).all() else None
     if not y.inputs or depth > _DEEPEST:
@@ -83,14 +89,17 @@ def log_complement(y: Node, depth: int = 0) -> Node | None:
         return ew.where(first < 1e-17, first.inputs[0], ew.log1mexp(-ew.maximum(first, 1e-17)))
     if y.op is ew.log1mexp:
         return ew.where(first > 0, np.nan, first)
-    if y.op is ew.subtract and y.inputs[1].op is ew.add:
+    if y.op is ew.subtract and y.inputs[1].op is ew.add and first.shape == y.shape:
         for axis in (*range(y.ndim), None):
             if log_softmax(first, axis) is y:
                 return _log_of_other_classes(y, axis)
     if y.op is ew.guard:
         y = ew.where(first, y.inputs[1], -np.inf)
-    logs = [log_complement(source, depth + 1) for source in _moved_inputs(y)]
-    return _moved(y, logs) if logs and all(log is not None for log in logs) else None
+    found = {part: log_complement(part, depth + 1, partly) for part in _moved_inputs(y)}
+    known = [part for part, log in found.items() if log is not None]
+    if all(part.is_constant for part in known) or not (partly or len(known) == len(found)):
+        return None
+    return _moved(y, [ew.log1mexp(x) if found[x] is None else found[x] for x in _moved_inputs(y)])
 
 
 def summed_axes(part: Node, total: Node) -> tuple[int, ...] | None:
@@ -231,7 +240,7 @@ class _Algebra:
     def _factor(self, log: Node, log_rest: Node | None = None) -> Polynomial:
         """Return `exp(log)`. For a probability, `log_rest` is the logarithm of its complement."""
         number = self._numbers.setdefault(log, len(self._numbers))
-        factor = {(number,): np.ones(())}
+        factor: Polynomial = {(number,): np.ones(())}
         if log_rest is not None:
             if (other := self._numbers.get(log_rest)) in self._ones and other != number:
                 return _minus(_constant(1), self._factor(log_rest))
@@ -262,6 +271,8 @@ class _Algebra:
             log = self._log_of(first, depth)
             at_zero = ew.where(last == 0, 0.0, -np.inf * ew.sign(last))
             return self._factor(ew.where(log > -np.inf, last * log, at_zero))
+        if op is PROD:
+            return self._factor(self._log_of(first, depth).sum(x.attr))
         return self._arranged(x, depth)
 
     def _quotient(self, top: Node, bottom: Node, depth: int) -> Polynomial:

@@ -111,7 +111,7 @@ def _log1p(x: Node) -> Node | None:
     return ew.softplus(x.inputs[0]) if x.op is ew.exp else stable_log(x, 1.0)
 
 
-_identity(ew.log1mexp)(log_complement)
+_identity(ew.log1mexp)(partial(log_complement, partly=True))
 
 
 @_identity(ew.where)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from monte_carlo import assert_mean
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import ppmh as pm
 from ppmh import math as m
@@ -72,6 +72,16 @@ FORMS = {
     ),
     "indexed": (lambda z: m.ndtr(z[::-1])[np.arange(len(z))[::-1]], *symmetric(PROBIT)),
     "where": (lambda z: m.where(z > 0, m.ndtr(z), 1 - m.ndtr(-z)), *symmetric(PROBIT)),
+    "clipped": (lambda z: m.clip(m.ndtr(z), 0, 1), *symmetric(PROBIT)),
+    "Laplace": (
+        lambda z: np.exp(pm.logcdf(pm.Laplace.dist(0, 1), z)),
+        *symmetric(stats.laplace.logcdf),
+    ),
+    "all of two": (
+        lambda z: m.ndtr(m.stack([z, z])).prod(0),
+        lambda z: 2 * PROBIT(z),
+        lambda z: np.log1p(special.ndtr(z)) + PROBIT(-z),
+    ),
     "interval": (lambda z: m.ndtr(z + 1) - m.ndtr(z - 1), *interval(PROBIT)),
     "ordinal": (lambda z: middle_class(m.sigmoid, z), *interval(LOGIT)),
     "guessing": (
@@ -95,7 +105,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_both_logarithms_and_their_slopes(form):
     written, below, above = FORMS[form]
-    at = Z[1:] if form == "any of five" else Z
+    at = Z[1:] if form in ("any of five", "Laplace") else Z[:-3] if form == "all of two" else Z
     z = placeholder("z", at.shape)
     p = written(z)
     for log, exact in [(m.log(p), below), (m.log(1 - p), above), (m.log1p(-p), above)]:
@@ -131,3 +141,8 @@ def test_a_probit_with_an_outlier():
     weights = special.softmax(PROBIT(grid[:, None] * x * (2 * y - 1)).sum(1))
     assert weights[9 * grid > 8.3].sum() > 0.3  # beyond where the probability rounds to 1
     assert_mean(draws, grid @ weights)
+
+
+def test_the_compiled_normal_tails():
+    x, at = placeholder("x"), np.r_[-np.inf, Z, np.linspace(-40, 37, 200), np.inf, np.nan]
+    assert_allclose(Function([x], [m.log_ndtr(x)])(at)[0], PROBIT(at), rtol=1e-12)
