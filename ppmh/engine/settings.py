@@ -1,8 +1,8 @@
 """What a run draws and stores."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import InitVar, dataclass
+from typing import Any
 
 from ppmh._validation import listed_names, number_between, seed_entropy, whole_number
 from ppmh.engine.memory_limit import is_too_large
@@ -31,44 +31,33 @@ def recorded_names(model: Model, var_names: Any) -> list[str]:
 class Settings:
     """The options of `sample` that decide what is drawn, checked."""
 
+    model: InitVar[Model]
     draws: int
     tune: int | None
     thin: int
-    chains: int
+    chains: Any
     initvals: Any
-    entropy: list[int]
-    var_names: list[str]
+    random_seed: InitVar[Any]
+    var_names: Any
     keeps_warm_up: bool
     target_ess: float | None
-    max_draws: int
-    deferred: list[str] = field(default_factory=list)  # see `defer_automatic`
+    max_draws: Any
 
-    @classmethod
-    def checked(
-        cls, model: Model, draws: Any, tune: Any, thin: Any, chains: Any, initvals: Any,
-        random_seed: Any, var_names: Any, discard_tuned_samples: Any, target_ess: Any,
-        max_draws: Any,
-    ) -> Self:  # fmt: skip
-        draws = whole_number("draws", draws, 1)
-        if target_ess is not None:
-            target_ess = number_between("target_ess", target_ess, 0, math.inf)
-        elif max_draws is not None:
+    def __post_init__(self, model: Model, random_seed: Any) -> None:
+        draws, limit = whole_number("draws", self.draws, 1), self.max_draws
+        if self.target_ess is not None:
+            self.target_ess = number_between("target_ess", self.target_ess, 0, math.inf)
+        elif limit is not None:
             raise ValueError("`max_draws` limits a run with `target_ess`. Without it, set `draws`.")
-        if max_draws is None:
-            max_draws = max(draws, DEFAULT_MAX_DRAWS)
-        max_draws = whole_number("max_draws", max_draws, 1)
-        return cls(
-            draws=min(draws, max_draws),
-            tune=None if tune is None else whole_number("tune", tune, 0),
-            thin=whole_number("thin", thin, 1),
-            chains=DEFAULT_CHAINS if chains is None else whole_number("chains", chains, 1),
-            initvals=initvals,
-            entropy=seed_entropy(random_seed),
-            var_names=recorded_names(model, var_names),
-            keeps_warm_up=not discard_tuned_samples,
-            target_ess=target_ess,
-            max_draws=max_draws,
-        )
+        limit = max(draws, DEFAULT_MAX_DRAWS) if limit is None else limit
+        self.max_draws = whole_number("max_draws", limit, 1)
+        self.draws, self.thin = min(draws, self.max_draws), whole_number("thin", self.thin, 1)
+        self.tune = None if self.tune is None else whole_number("tune", self.tune, 0)
+        chains = DEFAULT_CHAINS if self.chains is None else self.chains
+        self.chains = whole_number("chains", chains, 1)
+        self.entropy = seed_entropy(random_seed)
+        self.var_names = recorded_names(model, self.var_names)
+        self.deferred: list[str] = []  # see `defer_automatic`
 
     def defer_automatic(self, model: Model, can_resume: bool) -> None:
         """Record a deterministic that ppmh added only if it is sure to stay small.

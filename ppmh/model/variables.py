@@ -131,7 +131,7 @@ class RandomVariable:
 
 def _is_users(transform: Any) -> bool:
     parts = transform.transforms if type(transform) is Chain else ()
-    is_ours = transform is None or type(transform).__module__.startswith("ppmh.")
+    is_ours = not isinstance(transform, Transform) or type(transform).__module__.startswith("ppmh.")
     return not is_ours or any(map(_is_users, parts))
 
 

@@ -85,9 +85,9 @@ def sample(
     options.refuse_others(others, _OPTIONS)
     usable = options.usable_cores() if cores is None else whole_number("cores", cores, 1)
     model, shows_bar = modelcontext(model), bool(progressbar) and not quiet
-    settings = Settings.checked(
+    settings = Settings(
         model, draws, tune, thin, chains, initvals, random_seed, var_names,
-        discard_tuned_samples, target_ess, max_draws,
+        not discard_tuned_samples, target_ess, max_draws,
     )  # fmt: skip
     if var_names is None:
         settings.defer_automatic(model, can_resume=checkpoint is not None)
