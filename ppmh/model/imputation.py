@@ -89,6 +89,13 @@ def events_at(dist: Distribution, mask: Array) -> Distribution:
     return dist.rearrange(rows).with_shape((int(mask.sum()), *dist.event_shape))
 
 
+def parted(whole: RandomVariable, value: Node) -> dict[Node, Node]:
+    """Return the value of a variable, and those of its parts if its gaps still fit its shape."""
+    fits = whole.gaps is not None and whole.gaps.shape == value.shape
+    masks = {part.node: selection(part) for part in whole.parts if fits}
+    return {whole.node: value} | {x: value[at if at.ndim else None] for x, at in masks.items()}
+
+
 def joined(whole: RandomVariable, values: Sequence[Node]) -> Node:
     """Return the whole variable, given the values of its parts."""
     missing = selection(whole.parts[0])

@@ -16,7 +16,7 @@ from ppmh.graph.indexing import CONCATENATE
 from ppmh.graph.linalg import MATMUL, triangle
 from ppmh.graph.reductions import CUMSUM
 from ppmh.graph.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE
-from ppmh.model.imputation import selection
+from ppmh.model.imputation import parted
 from ppmh.model.resolver import Resolver
 from ppmh.model.variables import RandomVariable, variable_of
 from ppmh.prediction.known import Known, ancestry
@@ -53,7 +53,7 @@ class _Draw:
         self.parameters = Evaluator(self.sources, known, rows)
         known.update(self.parameters.outputs, [node])
         self.allowed = as_node(True)
-        self.order: Ordered | None = None  # which sorting gives
+        self.order: Ordered | None = None  # set if sorting the draws puts them in that order
         if variable.has_own_transform and variable.observed is None:
             self._restrict(variable, known)
 
@@ -194,8 +194,8 @@ class Inputs:
 class Simulation:
     """Computes expressions for many rows, and draws whatever is not `given`.
 
-    A variable in `apart` is returned as a second value, of which that much is known. Nothing
-    else depends on that value.
+    A predictor has two values: its data, which other variables use, and its own prediction, which
+    is returned. `apart` lists such variables, with whatever is known of that prediction.
     """
 
     def __init__(
@@ -207,7 +207,7 @@ class Simulation:
     ) -> None:
         self.rows, self.resolve, self.inputs = rows, Resolver(), Inputs()
         self.variables: dict[Node, RandomVariable] = {}  # by the input that holds their draws
-        self.parts: dict[Node, tuple[Node, Known]] = {}  # what is known of those
+        self.parts: dict[Node, tuple[Node, Known]] = {}  # their known elements, by the same input
         given, apart, memo, own = given or {}, apart or {}, self.resolve.memo, {}
         for node, known in given.items():
             if variable_of(node) is None:
@@ -224,21 +224,16 @@ class Simulation:
         self, declared: RandomVariable, variable: RandomVariable, known: Known | None
     ) -> dict[Node, Node]:
         """Return the values of a variable and of its parts."""
-        node, shape = declared.node, variable.dist.shape
+        node = declared.node
         if known is not None and known.mask is None:
             value = self.inputs.add(node, known)
         else:
-            value = placeholder(declared.name, shape, node.dtype)
+            value = placeholder(declared.name, variable.dist.shape, node.dtype)
             self.variables[value] = variable
             if known is not None:
                 self.parts[value] = self.inputs.add(node, known), known
                 self.inputs.sources[value] = node, known
-        values = {node: value}
-        if declared.gaps is not None and declared.gaps.shape == shape:
-            for part in declared.parts:
-                mask = selection(part)
-                values[part.node] = value[mask] if mask.ndim else value[None]
-        return values
+        return parted(declared, value)
 
     def _keep_needed(self, written: Sequence[Node]) -> None:
         """Keep only the draws that the outputs need."""

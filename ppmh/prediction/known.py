@@ -105,7 +105,7 @@ class Fit:
             return Known(self.nothing, error=error)
         known = self._bare(data)
         fitted = self._fitted(variable, data) if variable.gaps is not None else None
-        if data.shape != node.shape:  # the data was left as it was, while the model moved on
+        if data.shape != node.shape:  # the model was resized, but these observations were not
             axes = self.trace.axes(node, data.shape, plain_shape(node.shape))
             if not any(axis.is_named for axis in axes) and self._has_new_rows(variable):
                 return None
@@ -321,7 +321,9 @@ def _check_event(dist: Distribution, axes: Sequence[Axis]) -> None:
         along = f"along {axis.dim!r}" if axis.dim else "of one value"
         if isinstance(dist, LKJCorr | LKJCholeskyCov):
             raise ValueError(f"A factor from {family} cannot change its size or order.")
-        is_cut = axis.has_lost and not isinstance(dist, ZeroSumNormal)  # still effects, if fewer
+        is_cut = axis.has_lost and not isinstance(
+            dist, ZeroSumNormal
+        )  # a subset of effects is valid
         if not is_free and (axis.has_new or is_cut):
             raise ValueError(f"The elements of a {family} {along} constrain each other.")
         if axis.has_new and axis.has_lost:

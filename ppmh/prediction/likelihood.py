@@ -12,7 +12,7 @@ from ppmh.distributions import Distribution
 from ppmh.graph import INT, Array, Node, placeholder, toposort
 from ppmh.graph.control import KEY
 from ppmh.model import Model, modelcontext
-from ppmh.model.imputation import events_at, missing_events, selection
+from ppmh.model.imputation import events_at, missing_events, parted
 from ppmh.model.resolver import Resolver
 from ppmh.model.variables import variable_of
 from ppmh.prediction.forward import Inputs, check_indices
@@ -44,6 +44,14 @@ def compute_log_likelihood(
         model: The model; the open one by default.
         sample_dims: The dimensions that run over draws.
         progressbar: Whether a run that takes a while shows its progress.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> with pm.Model():
+        ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5, 1.0])
+        ...     result = pm.compute_log_likelihood(pm.sample(random_seed=1, quiet=True))
+        >>> result.log_likelihood["y"].shape
+        (4, 1000, 3)
     """
     advice.reject_options("compute_log_likelihood", options)
     model = modelcontext(model)
@@ -61,11 +69,7 @@ def compute_log_likelihood(
             if variable.observed is None:
                 resolve.bind(part, placeholder(part.name, part.node.shape, part.node.dtype))
         if whole.gaps is not None:
-            value = inputs.add(whole.node, fit.complete(whole))
-            resolve.memo[whole.node] = value
-            for part in whole.parts:
-                mask = selection(part)
-                resolve.memo[part.node] = value[mask] if mask.ndim else value[None]
+            resolve.memo.update(parted(whole, inputs.add(whole.node, fit.complete(whole))))
         if whole.node not in set(nodes):
             continue
         if whole.gaps is None:
@@ -80,7 +84,7 @@ def compute_log_likelihood(
     for value, (_, known) in inputs.sources.items():
         if known.doubt and value in given:  # the advice after its first sentence is for prediction
             warn(f"{known.doubt.partition('. ')[0]}.", ImplicitFreezeWarning)
-    if KEY in set(order):  # a noisy black box; no seed is taken, so this repeats
+    if KEY in set(order):  # a noisy black box gets a fixed seed, so that results repeat
         given[KEY] = np.random.default_rng(0).integers(2**63, size=trace.rows, dtype=INT)
     evaluator = Evaluator(outputs, given, trace.rows)
 

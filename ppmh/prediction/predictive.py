@@ -28,6 +28,11 @@ def draw(vars: Any, draws: int = 1, random_seed: Any = None, **options: Any) -> 
     """Draw from a distribution, a variable or an expression, or jointly from a list of them.
 
     The variables that they depend on are drawn from their priors. One draw has no leading axis.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> pm.draw(pm.Normal.dist(0, 1, shape=3), draws=100, random_seed=1).shape
+        (100, 3)
     """
     advice.reject_options("draw", options)
     draws, listed = whole_number("draws", draws, 1), isinstance(vars, list | tuple)
@@ -89,6 +94,14 @@ def sample_prior_predictive(
         var_names: What to return; by default every variable and deterministic.
         random_seed: An integer or a NumPy generator.
         return_inferencedata: If false, return a dict of arrays.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> with pm.Model():
+        ...     y = pm.Normal("y", pm.Normal("mu"), 1, observed=[0.5, 1.5])
+        ...     prior = pm.sample_prior_predictive(200, random_seed=1)
+        >>> prior.prior["mu"].shape, prior.prior_predictive["y"].shape
+        ((1, 200), (1, 200, 2))
     """
     advice.reject_options("sample_prior_predictive", options)
     draws, model = whole_number("draws", draws, 1), modelcontext(model)
@@ -148,6 +161,17 @@ def sample_posterior_predictive(
         return_inferencedata: If false, return a dict of arrays.
         extend_inferencedata: Whether to add the new groups to `trace`, and return that.
         predictions: Whether the group is `predictions`, rather than `posterior_predictive`.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> with pm.Model():
+        ...     mu = pm.Normal("slope", 0, 5) * pm.Data("x", [1.0, 2.0, 3.0])
+        ...     y = pm.Normal("y", mu, 0.1, observed=[2.0, 4.0, 6.0])
+        ...     result = pm.sample(random_seed=1, quiet=True)
+        ...     pm.set_data({"x": [10.0]})
+        ...     new = pm.sample_posterior_predictive(result, predictions=True, random_seed=1)
+        >>> round(float(new.predictions["y"].mean()))
+        20
     """
     advice.reject_options("sample_posterior_predictive", options)
     model = modelcontext(model)
@@ -192,6 +216,14 @@ def compute_deterministics(
         sample_dims: The dimensions that run over draws; chain and draw by default.
         merge_dataset: Whether the dataset also holds the draws that were given.
         progressbar: Whether a run that takes a while shows its progress.
+
+    Examples:
+        >>> import ppmh as pm
+        >>> with pm.Model():
+        ...     area = pm.Deterministic("area", pm.HalfNormal("side") ** 2)
+        ...     found = pm.compute_deterministics([{"side": 2.0}, {"side": 3.0}])
+        >>> found["area"].values.tolist()
+        [[4.0, 9.0]]
     """
     advice.reject_options("compute_deterministics", options)
     model = modelcontext(model)

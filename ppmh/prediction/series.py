@@ -51,7 +51,7 @@ class Recursion:
         self.depth = self.weights.shape[-1]
         self.known = known.reshape(*size[1:], -1)
         self.values = np.broadcast_to(values, size + dist.lengths).reshape(*size, -1)
-        self.ends = range(self.depth, self.known.shape[-1], self.width)  # where each step begins
+        self.ends = range(self.depth, self.known.shape[-1], self.width)  # each step's first place
 
     def completed(self, rng: np.random.Generator) -> Array:
         """Draw the unknown values, given the known ones."""
