@@ -15,7 +15,10 @@ class Recorder(dict):
         self[name] = make()
         return placeholder(name, self[name].shape, self[name].dtype, resizable=True)
 
-    def add_deterministic(self, name, node, dims=None):
+    def matched(self, family, name, args, kwargs):
+        return args, kwargs
+
+    def add_deterministic(self, name, node, automatic):
         self[name] = node
         return node
 
