@@ -107,11 +107,13 @@ def aligned(what: str, value: Any, dims: Dims, coords: Coords, movable: bool = T
         return value
     slots = _slots(axes, dims, coords)
     orders = [_order(what, x, dims[slot], coords) for x, slot in zip(axes, slots, strict=True)]
-    is_reordered = any(order is not None for order in orders)
-    if not is_reordered and slots == list(range(len(dims) - len(axes), len(dims))):
-        return value
     # xarray wraps the result of `array * expression`, which was computed by position.
-    if not movable or (hasattr(value, "indexes") and isinstance(value.data, Node)):
+    is_expression = hasattr(value, "indexes") and isinstance(value.data, Node)
+    in_place = slots == list(range(len(dims) - len(axes), len(dims)))
+    if in_place and all(order is None for order in orders):
+        is_matched = any(_fit(x, dims[slot], coords) for x, slot in zip(axes, slots, strict=True))
+        return np.asarray(value) if is_matched and not is_expression else value
+    if is_expression or not movable:
         raise ValueError(_out_of_order(what, dims))
     array = np.asarray(value)
     for number, order in enumerate(orders):
@@ -177,7 +179,7 @@ class Misordered(dict[str, str]):
                 if places is None or _counts_rows(places) or not _is_permutation(places, labels):
                     continue
                 name = None if hasattr(value, "columns") else value.name
-                self[dim] = f"a {type(value).__name__}" if name is None else repr(name)
+                self[dim] = f"a {type(value).__name__}" if name is None else repr(str(name))
 
     def check(self, name: str, dims: Dims) -> None:
         """Raise, once, if something along these dimensions could mix the two orders."""

@@ -100,3 +100,18 @@ def test_a_box_that_raises_stop_iteration_is_an_error():
     values = iter(range(10))
     with pytest.raises(RuntimeError, match="StopIteration"):
         pm.mh_sample(lambda x: next(values), 0.0, **QUIET)
+
+
+@pytest.mark.parametrize("initial", [0, [1, 2], np.zeros((2, 2), np.int32)])
+def test_an_integer_start_needs_a_dtype_or_a_proposal(initial):
+    with pytest.raises(ValueError, match=r"write 1\.0.*dtype=int"):
+        pm.mh_sample(standard, initial)
+
+
+def test_dtype_says_what_an_integer_start_means():
+    count = pm.mh_sample(lambda k: -abs(k) * np.log(2), 0, dtype=int, cores=1, **QUIET)
+    assert_moments(count.posterior["x"].values, 0, 4)
+    real = pm.mh_sample(lambda x: standard((x - 0.3) / 0.1), 0, dtype=float, cores=1, **QUIET)
+    assert_moments(real.posterior["x"].values, 0.3, 0.01)
+    with pytest.raises(ValueError, match="`dtype` is"):
+        pm.mh_sample(standard, 0.5, dtype=int)

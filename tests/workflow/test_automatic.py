@@ -1,0 +1,70 @@
+"""A deterministic that ppmh adds by itself is stored only while it is small."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ppmh as pm
+from ppmh.engine import memory_limit
+
+DATA = np.r_[np.nan, np.linspace(-1, 1, 99)]
+QUIET = {"random_seed": 1, "quiet": True, "compute_convergence_checks": False, "cores": 1}
+
+
+@pytest.fixture(autouse=True)
+def room_for_100_draws(monkeypatch):
+    monkeypatch.setattr(memory_limit, "_LARGEST_AUTOMATIC", 8 * 4 * 100 * DATA.size)
+
+
+@pytest.fixture(scope="module")
+def model():
+    with pm.Model() as model, pytest.warns(pm.ImputationWarning):
+        pm.Normal("y", pm.Normal("m"), observed=DATA)
+    return model
+
+
+def assert_whole(group):
+    assert_array_equal(group["y"][..., 0], group["y_unobserved"][..., 0])
+    assert (group["y"][..., 1:] == DATA[1:]).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"thin": 3}, {"target_ess": 20}, {"tune": 40, "discard_tuned_samples": False}],
+    ids=str,
+)
+def test_a_small_one_is_kept(model, options):
+    assert_whole(pm.sample(60, model=model, **options, **QUIET).posterior)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"draws": 101}, {"target_ess": 2000}, {"discard_tuned_samples": False}],
+    ids=str,
+)
+def test_a_large_one_is_left_out_and_can_be_computed(model, options):
+    with pytest.warns(UserWarning, match="'y' is left out.*compute_deterministics"):
+        result = pm.sample(model=model, **{"draws": 99} | options, **QUIET)
+    assert "y" not in result.posterior
+    again = pm.compute_deterministics(result, var_names=["y"], model=model)
+    assert_whole({"y": again["y"], "y_unobserved": result.posterior["y_unobserved"]})
+
+
+def test_naming_it_keeps_it(model):
+    assert_whole(pm.sample(200, model=model, var_names=["y", "y_unobserved"], **QUIET).posterior)
+
+
+def test_a_checkpoint_can_grow_past_the_limit(model, tmp_path):
+    short = pm.sample(50, model=model, checkpoint=tmp_path / "run", **QUIET).posterior
+    assert_whole(short)
+    with pytest.warns(UserWarning, match="'y' is left out"):
+        long = pm.sample(150, model=model, checkpoint=tmp_path / "run", **QUIET).posterior
+    assert_array_equal(long["m"][:, :50], short["m"])
+
+
+def test_ordinal_probabilities_are_left_out_but_not_the_users_own():
+    x = np.linspace(-1, 1, 120)
+    with pm.Model(), pytest.warns(UserWarning, match="'y_probs' is left out"):
+        eta = pm.Deterministic("eta", pm.Normal("b") * x)
+        pm.OrderedLogistic("y", eta, [-1, 1], observed=np.arange(120) % 3)
+        assert list(pm.sample(100, **QUIET).posterior.data_vars) == ["b", "eta"]
