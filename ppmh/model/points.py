@@ -21,8 +21,10 @@ def plain_joint(model: BaseModel) -> Joint:
     return reused(model, Joint, None, lambda: reduce(Joint.of(model)))
 
 
-def by_name(values: Values | None) -> dict[str, Any]:
-    return {str(getattr(key, "name", key)): value for key, value in (values or {}).items()}
+def by_name(model: BaseModel, values: Values | None) -> dict[str, Any]:
+    """Return the values under their variables' names, and in the order of their labels."""
+    named = {str(getattr(key, "name", key)): value for key, value in (values or {}).items()}
+    return {name: model.by_labels(name, value) for name, value in named.items()}
 
 
 def in_shape(unknown: Unknown, value: Any, verb: str) -> Array:
@@ -42,7 +44,7 @@ def in_shape(unknown: Unknown, value: Any, verb: str) -> Array:
 
 def inputs_at(joint: Joint, point: Values | None) -> dict[Node, Any]:
     """Return the joint's inputs. Variables that the point leaves out get their typical values."""
-    given = by_name(point)
+    given = by_name(joint.model, point)
     for name in given:
         if name not in joint.model:
             raise ValueError(

@@ -82,6 +82,8 @@ class RandomVariable:
     number: int = field(default_factory=itertools.count().__next__)  # in the order declared
 
     def __post_init__(self) -> None:
+        if isinstance(self.initval, np.ndarray):
+            self.initval = self.initval.copy()  # as with data, later edits must not reach it
         for transform in (self.transform, self.default_transform):
             if not (transform is None or transform is DEFAULT or isinstance(transform, Transform)):
                 raise TypeError(

@@ -68,3 +68,15 @@ def test_ordinal_probabilities_are_left_out_but_not_the_users_own():
         eta = pm.Deterministic("eta", pm.Normal("b") * x)
         pm.OrderedLogistic("y", eta, [-1, 1], observed=np.arange(120) % 3)
         assert list(pm.sample(100, **QUIET).posterior.data_vars) == ["b", "eta"]
+
+
+def test_those_that_pymc_adds_are_left_out_too():
+    pymc = pytest.importorskip("pymc")
+    with pymc.Model(), pytest.warns(UserWarning) as caught:
+        b = pymc.Normal("b")
+        pymc.Normal("y", b, observed=DATA)
+        eta = pymc.Deterministic("eta", b * np.linspace(-1, 1, 120))
+        pymc.OrderedLogistic("k", eta, np.array([-1.0, 1]), observed=np.arange(120) % 3)
+        result = pm.sample(101, **QUIET)
+    assert set(result.posterior.data_vars) == {"b", "y_unobserved", "eta"}
+    assert sum("is left out" in str(each.message) for each in caught) == 2

@@ -138,11 +138,11 @@ def test_orders_are_never_mixed(declare):
 def test_a_copy_shares_nothing_and_arrays_are_copied():
     values = np.zeros(2)
     with pm.Model() as model:
-        pm.Normal("y", pm.Flat("m") + values, observed=pm.Data("d", values))
+        pm.Normal("y", pm.Flat("m", initval=values, shape=2) + values, observed=pm.Data("d", values))
     before, twin = logp(model), copy.copy(model)
     values += 7
     with twin:
         pm.set_data({"d": [1.0, 1.0]})
         pm.Potential("p", twin["m"] - 2)
     assert logp(model) == before
-    assert_allclose(logp(twin), before - 3)
+    assert_allclose(logp(twin), before - 5)

@@ -79,7 +79,7 @@ class InitialValues:
     def _wanted(self, mapping: Mapping[Any, Any]) -> dict[Unknown, Any]:
         """Return one chain's starts: its mapping's, or else the variables' own `initval`."""
         unknowns = {unknown.name: unknown for unknown in self.target.unknowns.values()}
-        named = by_name(mapping)
+        named = by_name(self.target.model, mapping)
         computed = {node.name for node in self.target.model.deterministics}
         wanted = {unknown: unknown.variable.initval for unknown in unknowns.values()}
         for name, value in named.items():
