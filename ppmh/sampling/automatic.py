@@ -27,8 +27,8 @@ def with_automatic(groups: dict[str, Any], model: Model, settings: Settings) -> 
             warn(
                 f"{name!r} is left out of the result, where it would take "
                 f"{8e-6 * count * model[name].size:,.0f} MB. To get it, call "
-                f"pm.compute_deterministics(result, var_names=[{name!r}], model=model), or name "
-                "it in the `var_names` of pm.sample.",
+                f"pm.compute_deterministics(result.posterior, var_names=[{name!r}], model=model), "
+                "or name it in the `var_names` of pm.sample.",
                 UserWarning,
             )
     return groups

@@ -46,7 +46,7 @@ def test_a_large_one_is_left_out_and_can_be_computed(model, options):
     with pytest.warns(UserWarning, match="'y' is left out.*compute_deterministics"):
         result = pm.sample(model=model, **{"draws": 99} | options, **QUIET)
     assert "y" not in result.posterior
-    again = pm.compute_deterministics(result, var_names=["y"], model=model)
+    again = pm.compute_deterministics(result.posterior, var_names=["y"], model=model)
     assert_whole({"y": again["y"], "y_unobserved": result.posterior["y_unobserved"]})
 
 

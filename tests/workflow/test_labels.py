@@ -138,7 +138,9 @@ def test_orders_are_never_mixed(declare):
 def test_a_copy_shares_nothing_and_arrays_are_copied():
     values = np.zeros(2)
     with pm.Model() as model:
-        pm.Normal("y", pm.Flat("m", initval=values, shape=2) + values, observed=pm.Data("d", values))
+        pm.Normal(
+            "y", pm.Flat("m", initval=values, shape=2) + values, observed=pm.Data("d", values)
+        )
     before, twin = logp(model), copy.copy(model)
     values += 7
     with twin:
