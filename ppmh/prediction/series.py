@@ -102,7 +102,7 @@ class Recursion:
             )
         mean, scale = (
             np.asarray(x) if self.dist.inner_axes else np.asarray(x)[..., None]
-            for x in part.location_scale()
+            for x in part.location_scale() or ()
         )
         return mean + np.zeros(length), np.square(scale)[..., None] * np.eye(length)
 
