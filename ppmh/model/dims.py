@@ -74,7 +74,7 @@ class Labels(tuple):
         return labels
 
 
-def _first_gap(array: Array) -> int | None:
+def _first_gap(array: Array) -> np.integer | None:
     if array.dtype == object:
         import pandas as pd
 

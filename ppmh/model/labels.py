@@ -119,7 +119,7 @@ def aligned(what: str, value: Any, dims: Dims, coords: Coords, movable: bool = T
     for number, order in enumerate(orders):
         array = array if order is None else array.take(order, number)
     absent = [slot - min(slots) for slot in range(min(slots), len(dims)) if slot not in slots]
-    return np.expand_dims(array.transpose(np.argsort(slots)), absent)
+    return np.expand_dims(array.transpose(np.argsort(slots)), tuple(absent))
 
 
 def _out_of_order(what: str, dims: Any) -> str:
@@ -184,5 +184,5 @@ class Misordered(dict[str, str]):
     def check(self, name: str, dims: Dims) -> None:
         """Raise, once, if something along these dimensions could mix the two orders."""
         for dim in dims:
-            if dim in self:
+            if dim is not None and dim in self:
                 raise ValueError(f"{name!r} is ambiguous. {_out_of_order(self.pop(dim), dim)}")

@@ -212,8 +212,8 @@ def _is_added(source: Any, deterministic: Any) -> bool:
     """Return whether PyMC added a deterministic by itself, which only its name can show."""
     owner, _, ending = deterministic.name.rpartition("_")
     if ending in ("probs", "corr", "stds") and owner in {rv.name for rv in source.basic_RVs}:
-        families = ("categorical", "multinomial", "_lkjcholeskycov")
-        return getattr(source[owner].owner.op, "name", None) in families
+        families = ("Categorical", "Multinomial", "_LKJCholeskyCov")
+        return type(source[owner].owner.op).__name__.startswith(families)
     return f"{deterministic.name}_unobserved" in source.named_vars
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppmh._errors import warn
 from ppmh.graph import Array
-from ppmh.model import Model
+from ppmh.model.base import BaseModel
 from ppmh.model.dims import Labels
 from ppmh.model.imputation import selection
 from ppmh.target.target import Target
@@ -132,7 +132,7 @@ def extended(
     return result
 
 
-def data_groups(model: Model, target: Target | None = None) -> dict[str, Any]:
+def data_groups(model: BaseModel, target: Target | None = None) -> dict[str, Any]:
     """Return the groups `observed_data` and, if the model has other `Data`, `constant_data`."""
     observed = _observations(model) if target is None else target.observed
     groups = {"observed_data": {name: np.array(x, ndmin=1) for name, x in observed.items()}}
@@ -147,7 +147,7 @@ def data_groups(model: Model, target: Target | None = None) -> dict[str, Any]:
     }
 
 
-def _observations(model: Model) -> dict[str, Array]:
+def _observations(model: BaseModel) -> dict[str, Array]:
     return {
         each.name: each.observed.eval()[... if each.whole is None else selection(each)]
         for each in model.variables.values()
@@ -155,7 +155,7 @@ def _observations(model: Model) -> dict[str, Array]:
     }
 
 
-def _fitting(model: Model, arrays: dict[str, Array]) -> dict[str, Array]:
+def _fitting(model: BaseModel, arrays: dict[str, Array]) -> dict[str, Array]:
     def fits(name: str) -> bool:
         lengths = model.dim_lengths(model.named_vars_to_dims.get(name, ()))
         pairs = zip(lengths, arrays[name].shape, strict=False)
