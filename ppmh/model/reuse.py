@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from ppmh.graph import inputs_of
 from ppmh.model.base import BaseModel
 
 T = TypeVar("T")
@@ -10,8 +11,10 @@ T = TypeVar("T")
 
 def _parts(model: BaseModel) -> list[Any]:
     """Return the objects that a model is made of. A change replaces one, and never edits it."""
-    data = [node.attr.default for node in (*model.data_vars, *model.dim_lengths.values())]
-    return [*model.named_vars.values(), *model.variables.values(), *model.coords.values(), *data]
+    lengths = list(model.dim_lengths.values())
+    data = [node.attr.default for node in inputs_of([*model.data_vars, *lengths])]
+    declared = [*model.named_vars.values(), *model.variables.values(), *model.coords.values()]
+    return [*declared, *lengths, *data]
 
 
 def reused(model: BaseModel, slot: Hashable, settings: Any, build: Callable[[], T]) -> T:
