@@ -366,14 +366,13 @@ class Distribution:
     def _tail(self, x: Node, inside: Callable[[Node], Node], left: float, right: float) -> Node:
         if not isinstance(support := self.support, Range):
             return Distribution.log_below(self, x)
-        lower = -np.inf if support.lower is None else support.lower
+        lower, upper = support.ends()
         if self.dtype == FLOAT and not self.has_atoms:
             before = x <= lower
         else:
             x = x if self.dtype == FLOAT else m.floor(x)
             before = (x < lower) | (x == -np.inf)
-        after = x >= (np.inf if support.upper is None else support.upper)
-        return self._checked(m.where(before, left, m.where(after, right, inside(x))), x)
+        return self._checked(m.where(before, left, m.where(x >= upper, right, inside(x))), x)
 
     @property
     def has_atoms(self) -> bool:

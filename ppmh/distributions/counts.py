@@ -170,15 +170,12 @@ class BetaBinomial(_Summed):
     """
 
     parameters = {"alpha": POSITIVE, "beta": POSITIVE, "n": COUNTS}
+    support: Any = Binomial.support
     alpha: Node
     beta: Node
 
     def configure(self, alpha: Any, beta: Any, n: Any) -> None:
         self.set_parameters(alpha=alpha, beta=beta, n=n)
-
-    @property
-    def support(self) -> Integers:
-        return Integers(0, self.n)
 
     def density(self, x: Node) -> Node:
         kernel = log_rising(self.alpha, x) + log_rising(self.beta, self.n - x)
@@ -410,8 +407,8 @@ class DiracDelta(Discrete):
         self.set_parameters(c=c)
 
     @property
-    def support(self) -> Integers:
-        return Integers(self.c, self.c)
+    def support(self) -> Any:
+        return (WithAtoms if self.dtype == FLOAT else Integers)(self.c, self.c)
 
     def density(self, x: Node) -> Node:
         return as_node(0.0)
@@ -430,7 +427,3 @@ class RealDelta(DiracDelta):
 
     parameters = {"c": REAL}
     dtype, has_atoms = FLOAT, True
-
-    @property
-    def support(self) -> Any:
-        return WithAtoms(self.c, self.c)

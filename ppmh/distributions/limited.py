@@ -35,14 +35,13 @@ class _Limited(Distribution):
     def ends(self) -> tuple[Node, Node]:
         """Return the least and the greatest value, which may be infinite."""
         own: Any = self.whole.support
-        ends = []
-        for end, limit, inner in [
-            (own.lower, self.lower, m.maximum),
-            (own.upper, self.upper, m.minimum),
-        ]:
-            both = end is not None and plain_bound(limit) is not None
-            ends.append(inner(end, limit) if both else as_node(limit if end is None else end))
-        return ends[0], ends[1]
+        least, most = own.ends()
+        lower = self.lower if own.lower is None else _tighter(least, self.lower, m.maximum)
+        upper = self.upper if own.upper is None else _tighter(most, self.upper, m.minimum)
+        return as_node(lower), as_node(upper)
+
+    def conditions(self) -> dict[str, Node]:
+        return {"lower <= upper": as_node(self.lower <= self.upper)}
 
     def just_below(self, x: Any) -> Node:
         """Return the value whose logcdf is log P(X < x)."""
@@ -76,10 +75,8 @@ class Truncated(_Limited):
         return Integers(m.ceil(lower), m.floor(upper))
 
     def conditions(self) -> dict[str, Node]:
-        return {
-            "lower <= upper": as_node(self.lower <= self.upper),
-            "some probability from lower to upper": self.log_mass() > -np.inf,
-        }
+        has_mass = self.log_mass() > -np.inf
+        return super().conditions() | {"some probability from lower to upper": has_mass}
 
     def _log_between(self, start: Node, end: Node) -> Node:
         """Return log P(start < X ≤ end) before truncation, from the tail that is accurate."""
@@ -129,11 +126,8 @@ class Truncated(_Limited):
 
     def _subset(self, chosen: Array) -> "Truncated":
         def select(value: Array, own_axes: int) -> Array:
-            if value.ndim <= own_axes:
-                return value
-            return np.broadcast_to(value, chosen.shape + value.shape[value.ndim - own_axes :])[
-                chosen
-            ]
+            shape = chosen.shape + value.shape[value.ndim - own_axes :]
+            return np.broadcast_to(value, shape)[chosen] if value.ndim > own_axes else value
 
         return self.rearrange(select)
 
@@ -203,7 +197,7 @@ class Censored(_Limited):
         return (WithAtoms if self.dtype == FLOAT else Integers)(lower, upper)
 
     def conditions(self) -> dict[str, Node]:
-        needs = {"lower <= upper": as_node(self.lower <= self.upper)}
+        needs = super().conditions()
         if self.dtype != FLOAT:
             whole = (m.floor(self.lower) == self.lower) & (m.floor(self.upper) == self.upper)
             needs["whole numbers as limits"] = whole

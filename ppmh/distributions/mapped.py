@@ -109,15 +109,12 @@ class _Trace:
     def _distribution(self, node: Node, random: set[Node]) -> Distribution:
         if node in self.sources:
             return self.sources[node]
-        if node.op.name == "constant_power":  # its last input is the base's logarithm
-            exponent = self._distribution(node.inputs[1], random)
-            if exponent.dtype == FLOAT and not exponent.event_shape and not exponent.has_atoms:
-                return Mapped.dist(Mapped.dist(exponent, "linear", 0, node.inputs[2]), "exp")
         name, varying = node.op.name, [source for source in node.inputs if source in random]
         first = node.inputs[0] is varying[0]
         other = node.inputs[-1 if first else 0]
         steps: dict[str, Callable[[], tuple[Any, ...]]] = {
             **{curve: lambda: (name,) for curve in _CURVES},
+            "constant_power": lambda: ("linear", 0, node.inputs[2]),  # the base's logarithm
             "negative": lambda: ("linear", 0, -1),
             "add": lambda: ("linear", other),
             "subtract": lambda: ("linear", -other) if first else ("linear", other, -1),
@@ -131,7 +128,8 @@ class _Trace:
             source = self._distribution(varying[0], random)
             if source.dtype == FLOAT and not source.event_shape and not source.has_atoms:
                 if name in steps:
-                    return Mapped.dist(source, *steps[name]())
+                    mapped = Mapped.dist(source, *steps[name]())
+                    return Mapped.dist(mapped, "exp") if name == "constant_power" else mapped
                 if _is_positive(source):
                     power, scale = powers[name]
                     return Mapped.dist(Mapped.dist(source, "log", 0, power), "exp", 0, scale)

@@ -262,6 +262,15 @@ class _Tally(Discrete):
     n: Node
 
     @property
+    def weights(self) -> Node:
+        """The family's vector, to which the expected counts are proportional."""
+        return next(value for _, value, allowed in self._given() if allowed.event_ndim)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.weights.shape[-1:]
+
+    @property
     def support(self) -> Tallies:
         return Tallies(self.n)
 
@@ -269,9 +278,8 @@ class _Tally(Discrete):
         """Return the logarithm of the multinomial coefficient."""
         return m.gammaln(self.n + 1) - m.gammaln(x + 1).sum(-1)
 
-    def shared_out(self, weights: Node) -> Node:
-        """Return counts in proportion to the weights that sum to n."""
-        running = m.cumsum(weights, -1)
+    def typical(self) -> Node:
+        running = m.cumsum(self.weights, -1)  # rounding the running totals keeps the sum at n
         totals = m.cast(m.rint(self.n[..., None] * (running / running[..., -1:])), INT)
         return m.concatenate([totals[..., :1], m.diff(totals)], -1)
 
@@ -294,18 +302,11 @@ class Multinomial(_Tally):
         self.set_parameters(n=n, p=p)
         self.p = rescaled("Multinomial", self.p)
 
-    @property
-    def event_shape(self) -> Shape:
-        return self.p.shape[-1:]
-
     def density(self, x: Node) -> Node:
         return log_power(self.p, x).sum(-1) + self.log_orderings(x)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return rng.multinomial(self.n.astype(INT), self.p / self.p.sum(-1, keepdims=True), size)
-
-    def typical(self) -> Node:
-        return self.shared_out(self.p)
 
 
 class DirichletMultinomial(_Tally):
@@ -325,16 +326,9 @@ class DirichletMultinomial(_Tally):
     def configure(self, n: Any, a: Any) -> None:
         self.set_parameters(n=n, a=a)
 
-    @property
-    def event_shape(self) -> Shape:
-        return self.a.shape[-1:]
-
     def density(self, x: Node) -> Node:
         kernel = log_rising(self.a, x).sum(-1) - log_rising(self.a.sum(-1), self.n)
         return kernel + self.log_orderings(x)
 
     def random(self, rng: Any, size: Shape) -> Any:
         return rng.multinomial(self.n.astype(INT), _dirichlet_draw(rng, self.a, size), size)
-
-    def typical(self) -> Node:
-        return self.shared_out(self.a)

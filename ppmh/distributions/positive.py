@@ -55,7 +55,18 @@ def _gamma_quantile(alpha: Any, log_p: Node, log_q: Node) -> Node:
     return m.where(log_p < log_q, low, high)
 
 
-class Gamma(Distribution):
+class _GammaLaw(Distribution):
+    parameters = {"mu": POSITIVE, "sigma": POSITIVE, "alpha": POSITIVE, "beta": POSITIVE}
+    alpha: Node
+    beta: Node
+    mu: Node
+    sigma: Node
+
+    def log_constant(self) -> Node:
+        return self.alpha * cheap_log(self.beta) - m.gammaln(self.alpha)
+
+
+class Gamma(_GammaLaw):
     """The gamma distribution.
 
     Density: beta^alpha x^(alpha - 1) exp(-beta x) / Γ(alpha).
@@ -68,12 +79,7 @@ class Gamma(Distribution):
         sigma: The gamma's standard deviation √alpha / beta.
     """
 
-    parameters = {"mu": POSITIVE, "sigma": POSITIVE, "alpha": POSITIVE, "beta": POSITIVE}
     support = NONNEGATIVE
-    alpha: Node
-    beta: Node
-    mu: Node
-    sigma: Node
 
     def configure(
         self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
@@ -84,8 +90,7 @@ class Gamma(Distribution):
             self.alpha = self.mu * self.beta
 
     def density(self, x: Node) -> Node:
-        shared = self.alpha * cheap_log(self.beta) - m.gammaln(self.alpha)
-        return log_power(x, self.alpha - 1) - self.beta * x + shared
+        return log_power(x, self.alpha - 1) - self.beta * x + self.log_constant()
 
     def log_below(self, x: Node) -> Node:
         return log_gammainc(self.alpha, self.beta * x)
@@ -121,7 +126,7 @@ class ChiSquared(Gamma):
         self.alpha, self.beta = 0.5 * self.nu, as_node(0.5)
 
 
-class InverseGamma(Distribution):
+class InverseGamma(_GammaLaw):
     """The reciprocal of a Gamma(alpha, beta).
 
     Density: beta^alpha x^(-alpha - 1) exp(-beta / x) / Γ(alpha).
@@ -134,12 +139,7 @@ class InverseGamma(Distribution):
         sigma: The standard deviation mu / √(alpha - 2).
     """
 
-    parameters = Gamma.parameters
     support = POSITIVE
-    alpha: Node
-    beta: Node
-    mu: Node
-    sigma: Node
 
     def configure(
         self, alpha: Any = None, beta: Any = None, mu: Any = None, sigma: Any = None
@@ -153,8 +153,7 @@ class InverseGamma(Distribution):
             self.beta = self.mu * (self.alpha - 1)
 
     def density(self, x: Node) -> Node:
-        shared = self.alpha * cheap_log(self.beta) - m.gammaln(self.alpha)
-        return shared - (self.alpha + 1) * m.log(x) - self.beta * (1 / x)
+        return self.log_constant() - (self.alpha + 1) * m.log(x) - self.beta * (1 / x)
 
     def log_below(self, x: Node) -> Node:
         return log_gammaincc(self.alpha, self.beta / x)

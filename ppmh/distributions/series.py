@@ -35,17 +35,10 @@ def _over_time(dist: Distribution) -> Distribution:
 def _continuous(family: str, part: Distribution) -> Distribution:
     check_component(family, part, Distribution)
     if type(part) is DiracDelta:  # a forecast starts from the last value of a series
-        return RealDelta.dist(
-            part.c, shape=None if part.declared_shape is None else part.written_shape
-        )
+        return RealDelta.dist(part.c, shape=part.written_shape or None)
     if part.dtype != FLOAT:
         raise ValueError(f"{family} needs continuous distributions. Use pm.math.cumsum for counts.")
     return part
-
-
-def _series_support(series: Sized) -> Support:
-    has_atoms = any(part.has_atoms for part in series.components())
-    return Arrays(WithAtoms() if has_atoms else REAL, len(series.lengths))
 
 
 def _first_order(
@@ -65,7 +58,17 @@ def _first_order(
     )
 
 
-class RandomWalk(Sized):
+class _Series(Sized):
+    init_dist: Distribution
+    innovation_dist: Distribution
+
+    @property
+    def support(self) -> Support:
+        has_atoms = any(part.has_atoms for part in self.components())
+        return Arrays(WithAtoms() if has_atoms else REAL, len(self.lengths))
+
+
+class RandomWalk(_Series):
     """A start, followed by running sums of independent steps.
 
     Density: f(x[0]) Π g(x[t] - x[t - 1]), where f and g are the densities of the start and a step.
@@ -76,9 +79,6 @@ class RandomWalk(Sized):
         innovation_dist: The continuous `.dist()` of each step.
         steps: The length less one. `shape`, `dims` or the data may give the length instead.
     """
-
-    init_dist: Distribution
-    innovation_dist: Distribution
 
     def configure(self, init_dist: Any, innovation_dist: Any, steps: Any = None) -> None:
         family = type(self).__name__
@@ -94,10 +94,6 @@ class RandomWalk(Sized):
 
     def stretched(self, shape: Shape) -> Shape:
         return (shape[-len(self.lengths)], *self.lengths[1:])
-
-    @property
-    def support(self) -> Support:
-        return _series_support(self)
 
     def density(self, x: Node) -> Node:
         time = -len(self.lengths)
@@ -176,7 +172,7 @@ class MvGaussianRandomWalk(RandomWalk):
         super().configure(_start("MvGaussianRandomWalk", init_dist, wide), move, steps)
 
 
-class AR(Sized):
+class AR(_Series):
     """An autoregression of order p.
 
     Density: That of `init_dist` for the first p values, times that of Normal(0, sigma) for each
@@ -196,8 +192,6 @@ class AR(Sized):
     parameters = {"rho": VECTORS}
     inner_axes = 1
     rho: Node
-    init_dist: Distribution
-    innovation_dist: Distribution
 
     def configure(
         self,
@@ -229,10 +223,6 @@ class AR(Sized):
         noise = Normal.dist(0.0, sigma, tau)
         self.innovation_dist = _over_time(noise) if self.inner_axes else noise
         self.set_lengths((None if steps is None else as_shape(steps)[0] + self.order,), "steps")
-
-    @property
-    def support(self) -> Support:
-        return _series_support(self)
 
     def check_lengths(self) -> None:
         if self.lengths[0] < self.order:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import Categorical, Distribution, Mixture
+from ppmh.distributions import Categorical, Distribution
 from ppmh.graph import Node, Noise, Shape, as_node
 from ppmh.graph.count_noise import CountNoise
 from ppmh.model.joint import Unknown
@@ -21,18 +21,13 @@ _SHARE_OF_JUMPS = 0.3
 _MOST_COMPARISONS = 20_000  # per sweep; a categorical draw makes one per class
 
 
-def _has_modes(dist: Distribution) -> bool:
-    wrapped = () if dist.event_shape else dist.components()
-    return isinstance(dist, Mixture | Categorical) or any(map(_has_modes, wrapped))
-
-
 def needs_jumps(dist: Distribution) -> bool:
     """Return whether a prior may have modes that steps cannot join, and a draw to be trusted."""
     if isinstance(dist, Categorical):
         return math.prod(dist.shape) * dist.p.shape[-1] <= _MOST_COMPARISONS
     try:
         # A user's `random=` need not agree with the density beside it.
-        return _has_modes(dist) and not (draws_in_python(dist) and dist.has_user_code)
+        return dist.has_modes and not (draws_in_python(dist) and dist.has_user_code)
     except NotImplementedError:  # a component with only a density
         return False
 
