@@ -414,8 +414,8 @@ class Distribution:
         fresh = array.shape == shape and array.flags.writeable
         return array if fresh else np.broadcast_to(array, shape).copy()
 
-    def draw_many(self, rng: np.random.Generator, n: int, values: Mapping[Node, Array]) -> Array:
-        """Return `n` draws. `values` gives each non-constant of `nodes()` with `n` in front."""
+    def at_rows(self, n: int, values: Mapping[Node, Array]) -> Any:
+        """Return a copy with arrays as parameters, and the `n` rows of `values` as a first axis."""
         batch = self.batch_shape
 
         def aligned(node: Node, event_ndim: int) -> Array:
@@ -424,11 +424,15 @@ class Distribution:
             padding = (1,) * (len(batch) + event_ndim - node.ndim)
             return np.reshape(values[node], (n, *padding, *node.shape))
 
-        batched = self.rearrange(aligned)
-        batched._check_ranges()
-        return batched.draw_with(rng, (n, *batch))
+        return self.rearrange(aligned)
 
-    def _check_ranges(self) -> None:
+    def draw_many(self, rng: np.random.Generator, n: int, values: Mapping[Node, Array]) -> Array:
+        """Return `n` draws. `values` gives each non-constant of `nodes()` with `n` in front."""
+        batched = self.at_rows(n, values)
+        batched.check_ranges()
+        return batched.draw_with(rng, (n, *self.batch_shape))
+
+    def check_ranges(self) -> None:
         """Raise for array parameters beyond their limits. One that underflowed to 0 may stay."""
         for name, value, allowed in self._given():
             limits = allowed.elements if isinstance(allowed, Arrays) else allowed
@@ -442,7 +446,7 @@ class Distribution:
                         f"{allowed.describe()}; choose priors that keep it so."
                     )
         for part in self.components():
-            part._check_ranges()
+            part.check_ranges()
 
 
 # After the class, since editors understand only a plain classmethod.

@@ -9,6 +9,7 @@ from ppmh import math as m
 from ppmh._validation import seed_entropy
 from ppmh.distributions import Dirichlet, Distribution, ZeroSumNormal
 from ppmh.distributions.transforms import Chain, Ordered, OrderedZeroSum
+from ppmh.distributions.transforms.ranges import is_same_along_last
 from ppmh.graph import INT, Array, Node, as_node, inputs_of, placeholder, toposort
 from ppmh.graph.control import KEY
 from ppmh.graph.elementwise import Elementwise, compact
@@ -31,7 +32,7 @@ _KEEP_AXES = (BROADCAST, CONCATENATE, CUMSUM, MATMUL, SLICE)
 def _is_exchangeable(dist: Distribution) -> bool:
     """Return whether every order of the elements along the last axis is as likely."""
     if isinstance(dist, Dirichlet):
-        return compact(dist.a).shape[-1:] in [(), (1,)]
+        return is_same_along_last(dist.a)
     least = dist.rearrange(lambda value, own_axes: value if own_axes else compact(value))
     is_shared = not dist.event_shape and least.parameter_shape[-1:] in [(), (1,)]
     return is_shared or isinstance(dist, ZeroSumNormal)

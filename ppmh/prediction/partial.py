@@ -23,16 +23,6 @@ def _unwrapped(dist: Distribution) -> Distribution:
     return dist if dist.functions["logp"] or dist.functions["random"] else _unwrapped(dist.inner)
 
 
-def _at_rows(dist: Distribution, rows: int, values: Mapping[Node, Array]) -> Any:
-    """Return a distribution whose parameters are arrays, with the rows as a first batch axis."""
-
-    def aligned(node: Node, event_ndim: int) -> Array:
-        padding = (1,) * (len(dist.batch_shape) + event_ndim - node.ndim)
-        return node.attr if node.is_constant else values[node].reshape(rows, *padding, *node.shape)
-
-    return dist.rearrange(aligned)
-
-
 def draw_rest(
     dist: Distribution,
     rng: np.random.Generator,
@@ -44,8 +34,8 @@ def draw_rest(
     rows = len(values)
     if missing_events(~known, dist) is not None and not isinstance(dist, Series):
         return np.where(known, values, dist.draw_many(rng, rows, parameters))
-    batched = _unwrapped(_at_rows(dist, rows, parameters))
-    batched._check_ranges()
+    batched = _unwrapped(dist.at_rows(rows, parameters))
+    batched.check_ranges()
     if isinstance(batched, Series):
         return Recursion(batched, (rows, *dist.batch_shape), values, known).completed(rng)
     if isinstance(batched, MvNormal | MvStudentT):
@@ -160,6 +150,6 @@ class _Filtered(Callback):
 
     def __call__(self, *rows: Array) -> Array:
         count = len(rows[0]) if rows else 1
-        batched = _at_rows(self.dist, count, dict(zip(self.nodes, rows, strict=True)))
+        batched = self.dist.at_rows(count, dict(zip(self.nodes, rows, strict=True)))
         recursion = Recursion(batched, (count, *self.shape), self.data, self.known)
         return recursion.log_density(self.is_start_open)
