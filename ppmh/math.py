@@ -78,11 +78,9 @@ from ppmh.graph.composite import (
     logical_or,
     logit,
     logsumexp,
-    ones_like,
     softmax,
     xlog1py,
     xlogy,
-    zeros_like,
 )
 from ppmh.graph.derived import (
     arccosh,
@@ -104,12 +102,14 @@ from ppmh.graph.derived import (
     kronecker,
     linspace,
     norm,
+    ones_like,
     repeat,
     sort,
     swapaxes,
     tile,
     trace,
     triu,
+    zeros_like,
 )
 from ppmh.graph.elementwise import (
     absolute,

@@ -154,10 +154,6 @@ def cast(x: Value, element: ir.Type) -> Value:
     return (abs(x) < 2.0**63).choose(x.convert("fptosi", LONG), -(2**63))
 
 
-def _intrinsic(name: str) -> Callable[[Value], Value]:
-    return lambda x: x.intrinsic(name)
-
-
 _VECTOR = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "log1mexp", "small_sine")
 INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "add": operator.add,
@@ -192,7 +188,9 @@ INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "unit_interval": _unit_interval,
     "gammaln": _fast_if_positive("gammaln", vector_math.positive_gammaln),
     "psi": _fast_if_positive("psi", vector_math.positive_digamma),
-    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "rint")},
+    **{
+        name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "rint")
+    },
     **{name: getattr(vector_math, name) for name in _VECTOR},
 }
 

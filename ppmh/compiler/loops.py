@@ -125,10 +125,8 @@ class LoopEmitter:
                 self._body(nest, row)
 
     def _gather_total(self, total: Assign) -> None:
-        wide, narrow = (
-            self.wide_totals.pop(total.write.buffer),
-            self.frame.memory(total.write.buffer),
-        )
+        buffer = total.write.buffer
+        wide, narrow = self.wide_totals.pop(buffer), self.frame.memory(buffer)
 
         def gather(index: Any) -> None:
             result, *others = _split(wide.load(index), narrow.lanes)
@@ -136,7 +134,7 @@ class LoopEmitter:
                 result = instructions.apply(str(total.combine), result, other)
             narrow.store(index, result)
 
-        for_each(self.frame, total.write.buffer.size, gather)
+        for_each(self.frame, buffer.size, gather)
 
     def _fill(self, memory: Memory, start: Any, count: int, number: float) -> None:
         value = memory.constant(number)

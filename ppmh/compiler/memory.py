@@ -118,15 +118,10 @@ def place(stages: Sequence[Stage], width: int, start: int) -> int:
             buffer.home = "stack"
         else:
             lanes = width * (usage.loops[0].rows if usage.loops else 1)
-            scratch[usage.procedures.pop()].append(
-                (buffer, aligned_bytes(buffer, buffer.held, lanes))
-            )
-
+            own = scratch[usage.procedures.pop()]
+            own.append((buffer, aligned_bytes(buffer, buffer.held, lanes)))
     ends: Counter[Procedure] = Counter()
-    for (
-        procedure,
-        buffers,
-    ) in scratch.items():  # procedures run one at a time, so they share this space
+    for procedure, buffers in scratch.items():  # they run one at a time, so they share this space
         for buffer, size in buffers:
             buffer.address = start + ends[procedure]
             ends[procedure] += size

@@ -114,7 +114,8 @@ class Program:
         bound = [(t.strides, t.buffer.literal, t.buffer.signed) for t in self._constants.values()]
         zeros = [triangle(x) for node in nodes if node.op is MATMUL for x in node.inputs]
         ends = [tuple(number[x] for x in xs) for e in self.entries for xs in (e.updates, e.outputs)]
-        return structure(number), *bound, *zeros, *ends, varying, len(self.inputs), self.width
+        sizes, ops = (varying, len(self.inputs), self.width), frozenset(x.op for x in nodes)
+        return structure(number), ops, sizes, *bound, *zeros, *ends  # a name may be defined anew
 
     def _compile(self) -> tuple[MachineCode, int]:
         size, plans = self.state_size, []

@@ -1,7 +1,7 @@
 """Orders statements, fuses them into shared loops, and cuts them into procedures."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import cast
 
@@ -54,11 +54,7 @@ def _fuse(
     Short loops go first, so that a long one starts when most of its work can join it.
     """
     position = {statement: index for index, statement in enumerate(statements)}
-    waiting = dict.fromkeys(statements, 0)
-    for statement in statements:
-        for follower in followers[statement]:
-            if follower in waiting:
-                waiting[follower] += 1
+    waiting = Counter(follower for statement in statements for follower in followers[statement])
 
     def rank(statement: Statement) -> tuple[int, int]:
         looped = len(statement.extents) > depth
@@ -74,7 +70,7 @@ def _fuse(
         while ready and ready[0][0] == extent and (len(members) < LONGEST_PROCEDURE or not extent):
             members.append(statements[heapq.heappop(ready)[1]])
             for follower, shared in followers[members[-1]].items():
-                if follower not in waiting:
+                if follower not in position:
                     continue
                 if extent and shared <= depth:
                     blocked.add(follower)

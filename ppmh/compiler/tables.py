@@ -4,7 +4,7 @@ A model built in a Python loop has thousands of scalar statements of a few kinds
 would take LLVM longer than the whole run, so those of one kind share a loop.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,11 +56,7 @@ def tabulated(
     if len(run) < SHORTEST_RUN:
         yield from run
         return
-    waiting = dict.fromkeys(run, 0)
-    for statement in run:
-        for follower in followers[statement]:
-            if follower in waiting:
-                waiting[follower] += 1
+    waiting, members = Counter(later for each in run for later in followers[each]), set(run)
     ready: dict[Hashable, deque[Statement]] = defaultdict(deque)
     for statement in run:
         if not waiting[statement]:
@@ -71,7 +67,7 @@ def tabulated(
         while queue:
             rows.append(queue.popleft())
             for follower in followers[rows[-1]]:
-                if follower in waiting:
+                if follower in members:
                     waiting[follower] -= 1
                     if not waiting[follower]:
                         ready[_kind(follower)].append(follower)

@@ -14,15 +14,6 @@ BYTE, POINTER = ir.IntType(8), ir.PointerType()
 _FLAGS = ("contract",)
 
 
-def lanes_of(kind: ir.Type) -> int:
-    """Return a vector type's length, or 0 for a scalar type."""
-    return kind.count if isinstance(kind, ir.VectorType) else 0
-
-
-def element_of(kind: ir.Type) -> ir.Type:
-    return kind.element if isinstance(kind, ir.VectorType) else kind
-
-
 def vector_of(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType(element, lanes) if lanes else element
 
@@ -57,11 +48,12 @@ class Value:
 
     @property
     def lanes(self) -> int:
-        return lanes_of(self.raw.type)
+        """The vector's length, or 0 for a scalar."""
+        return self.raw.type.count if isinstance(self.raw.type, ir.VectorType) else 0
 
     @property
     def element(self) -> ir.Type:
-        return element_of(self.raw.type)
+        return self.raw.type.element if self.lanes else self.raw.type
 
     @property
     def is_real(self) -> bool:
@@ -130,11 +122,7 @@ class Value:
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", True)
     __mod__ = _arithmetic("frem", "srem")
-    __and__, __or__, __xor__ = (
-        _arithmetic("", "and_"),
-        _arithmetic("", "or_"),
-        _arithmetic("", "xor"),
-    )
+    __and__, __or__, __xor__ = (_arithmetic("", name) for name in ("and_", "or_", "xor"))
     __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     equals, differs = _comparison("=="), _comparison("!=")

@@ -10,7 +10,7 @@ from ppmh.graph import reductions
 from ppmh.graph.data import BOOL, FLOAT
 from ppmh.graph.indexing import concatenate, stack
 from ppmh.graph.node import Node, as_node, numpy_name
-from ppmh.graph.views import broadcast_to, moveaxis, squeeze
+from ppmh.graph.views import moveaxis, squeeze
 
 
 def isnan(x: Any) -> Node:
@@ -122,22 +122,6 @@ def diff(x: Any, n: int = 1, axis: int = -1) -> Node:
     for _ in range(n):
         result = result[..., 1:] - result[..., :-1]
     return moveaxis(result, -1, axis)
-
-
-def _filled_like(x: Any, value: float) -> Node:
-    x = as_node(x)
-    filler = ew.cast(value, x.dtype)
-    return ew.where(True, filler, x) if x.resizable else broadcast_to(filler, x.shape)
-
-
-def zeros_like(x: Any) -> Node:
-    """Return zeros in the shape of `x`."""
-    return _filled_like(x, 0)
-
-
-def ones_like(x: Any) -> Node:
-    """Return ones in the shape of `x`."""
-    return _filled_like(x, 1)
 
 
 def column_stack(columns: Any) -> Node:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ppmh import math as m
 from ppmh.graph import INT, Node, Noise, Shape
+from ppmh.graph import elementwise as ew
 from ppmh.graph.views import common_shape
 
 
@@ -12,13 +12,13 @@ def _least_count(
     tail: Node, mean: Node, variance: Node, skew: Any, above: Callable[[Node], Node]
 ) -> Node:
     """Return the least k with `above(k) <= tail`. `skew` is the third cumulant over the second."""
-    z = -m.ndtri(tail)
+    z = -ew.ndtri(tail)
     # Cornish and Fisher's expansion is off by less than 13 for any z that 52 bits can give.
-    guess = mean + m.sqrt(variance) * z + skew * (z * z - 1) / 6
-    too_low = m.maximum(m.floor(guess) - 16, -1.0)
+    guess = mean + ew.sqrt(variance) * z + skew * (z * z - 1) / 6
+    too_low = ew.maximum(ew.floor(guess) - 16, -1.0)
     for step in (16, 8, 4, 2, 1):
-        too_low = m.where(above(too_low + step) > tail, too_low + step, too_low)
-    return m.cast(too_low + 1, INT)
+        too_low = ew.where(above(too_low + step) > tail, too_low + step, too_low)
+    return ew.cast(too_low + 1, INT)
 
 
 class CountNoise(Noise):
@@ -26,11 +26,11 @@ class CountNoise(Noise):
 
     def poisson(self, lam: Node, size: Shape | None = None) -> Node:
         tail = self.random(lam.shape if size is None else size)
-        return _least_count(tail, lam, lam, 1, lambda k: m.gammainc(k + 1, lam))
+        return _least_count(tail, lam, lam, 1, lambda k: ew.gammainc(k + 1, lam))
 
     def binomial(self, n: Node, p: Node, size: Shape | None = None) -> Node:
         def above(k: Node) -> Node:
-            return m.where(k < n, m.betainc(k + 1, m.maximum(n - k, 1.0), p), 0.0)
+            return ew.where(k < n, ew.betainc(k + 1, ew.maximum(n - k, 1.0), p), 0.0)
 
         tail = self.random(common_shape(n.shape, p.shape) if size is None else size)
         return _least_count(tail, n * p, n * p * (1 - p), 1 - 2 * p, above)

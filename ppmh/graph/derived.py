@@ -56,6 +56,16 @@ def full_like(x: Any, fill_value: Any) -> Node:
     return ew.where(True, ew.cast(fill_value, as_node(x).dtype), x)
 
 
+def zeros_like(x: Any) -> Node:
+    """Return zeros in the shape of `x`."""
+    return full_like(x, 0)
+
+
+def ones_like(x: Any) -> Node:
+    """Return ones in the shape of `x`."""
+    return full_like(x, 1)
+
+
 @follows_lengths
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Node:
     """Return evenly spaced numbers along a new first axis."""

@@ -17,7 +17,6 @@ from ppmh.graph.views import BROADCAST, broadcast_to, common_shape
 Derivative = Callable[..., Node | None] | None
 Identity = Callable[..., Node | None]  # (*inputs) -> a cheaper node of the same value
 
-IDENTITIES: dict[str, Identity] = {}
 _ON_BOOLEANS = {  # as in NumPy and PyMC, True + True is True
     **dict.fromkeys(["add", "maximum"], "bitwise_or"),
     **dict.fromkeys(["multiply", "minimum"], "bitwise_and"),
@@ -61,6 +60,7 @@ class Elementwise(Op):
     """An operation on broadcast inputs. `rule` says how their dtypes are promoted."""
 
     mixes, stacks = [()] * 3, True
+    identity: Identity | None = None
 
     def __init__(self, name: str, function: Any, rule: str, *slopes: Derivative, price: int = 1):
         super().__init__(name)
@@ -77,7 +77,7 @@ class Elementwise(Op):
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         shape = common_shape(*(node.shape for node in inputs))
-        return shape, BOOL if self.rule == "compare" else inputs[-1].dtype
+        return shape, {"compare": BOOL, "scale": FLOAT}.get(self.rule, inputs[-1].dtype)
 
     def compute(self, node: Node, *values: Any) -> Any:
         return self.function(*values)
@@ -104,8 +104,7 @@ class Elementwise(Op):
         cores = tuple(map(compact, node.inputs))
         if any(core is not source for core, source in zip(cores, node.inputs, strict=True)):
             return broadcast_to(self.make(cores, node.attr), node.shape)
-        identity = IDENTITIES.get(self.name)
-        if identity is None or (simpler := identity(*node.inputs)) is None:
+        if self.identity is None or (simpler := self.identity(*node.inputs)) is None:
             return None
         return broadcast_to(cast(simpler, node.dtype), node.shape)
 
@@ -352,9 +351,6 @@ class _Named(Op):
     """Gives a name to an expression, until its inputs are substituted."""
 
     folds = False
-
-    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
-        return inputs[0].shape, inputs[0].dtype
 
     def compute(self, node: Node, *values: Any) -> Any:
         return values[0]

@@ -11,8 +11,8 @@ from ppmh.graph.data import BOOL
 from ppmh.graph.node import Node, as_node
 
 
-def _identity(op: ew.Elementwise) -> Callable[[ew.Identity], ew.Identity]:
-    return lambda rule: ew.IDENTITIES.setdefault(op.name, rule)
+def _identity(op: ew.Elementwise) -> Callable[[ew.Identity], None]:
+    return partial(setattr, op, "identity")
 
 
 def _is(node: Node, number: float) -> bool:

@@ -28,8 +28,8 @@ DECIDER: ContextVar[Callable[[Node], bool] | None] = ContextVar("decider", defau
 
 
 class Op:
-    """An operation, with all its rules. A new one needs `infer` and `compute`; to compile it
-    needs `mixes` and `emit`, or else `lower`. The other rules have safe defaults.
+    """An operation, with all its rules. A new one needs `compute`, and `infer` unless its result is
+    like its first input. To compile it needs `mixes` and `emit`, or else `lower`.
     """
 
     folds = True  # whether constant inputs give a constant
@@ -48,7 +48,7 @@ class Op:
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         """Return the result's shape and dtype, or raise if the inputs do not fit."""
-        raise NotImplementedError
+        return inputs[0].shape, inputs[0].dtype
 
     def compute(self, node: Node, *values: Any) -> Any:
         """Return the result for NumPy values of the inputs."""

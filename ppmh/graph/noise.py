@@ -32,13 +32,8 @@ def _unit_interval(words: Array) -> Array:
     return ((np.asarray(words).astype(np.uint64) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-class _UnitInterval(ew.Elementwise):
-    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
-        return inputs[0].shape, FLOAT
-
-
 scramble = ew.Elementwise("scramble", _scramble, "bits", ew.flat)
-unit_interval = _UnitInterval("unit_interval", _unit_interval, "bits", ew.flat)  # never 0 or 1
+unit_interval = ew.Elementwise("unit_interval", _unit_interval, "scale", ew.flat)  # never 0 or 1
 # The sine on [-π/2, π/2] needs no range reduction, so it compiles to one polynomial.
 small_sine = ew.Elementwise("small_sine", np.sin, "real", lambda g, _, x: g * ew.cos(x))
 

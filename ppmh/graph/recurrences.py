@@ -28,9 +28,6 @@ class Recurrence(Op):
         shape = common_shape(*(node.shape for node in nodes))
         return self.make(tuple(broadcast_to(node, shape) for node in nodes), None)
 
-    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
-        return inputs[0].shape, FLOAT
-
     def compute(self, node: Node, *values: Any) -> Any:
         result, last = np.empty(node.shape[-1:] + node.shape[:-1]), np.zeros(node.shape[:-1])
         for t, now in enumerate(zip(*(np.moveaxis(x, -1, 0) for x in values), strict=True)):

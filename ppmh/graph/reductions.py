@@ -92,9 +92,6 @@ class _Cumsum(Moving):
 
     mixes, stacks = [(-1,)], True
 
-    def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
-        return inputs[0].shape, inputs[0].dtype
-
     def compute(self, node: Node, *values: Any) -> Any:
         return np.cumsum(values[0], axis=-1)
 

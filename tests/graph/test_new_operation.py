@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppmh.compiler import Function
-from ppmh.graph import FLOAT, Op, gradient, placeholder
+from ppmh.graph import Op, gradient, placeholder
 from ppmh.graph.sparsity import dependence
 
 
@@ -11,9 +11,6 @@ class Discounted(Op):
     """y[t] = x[t] + attr * y[t - 1], along the last axis."""
 
     mixes = [(-1,)]
-
-    def infer(self, inputs, attr):
-        return inputs[0].shape, FLOAT
 
     def compute(self, node, x):
         lags = np.subtract.outer(*[np.arange(x.shape[-1])] * 2)
