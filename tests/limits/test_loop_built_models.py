@@ -60,5 +60,5 @@ def test_code_grows_no_faster_than_the_model(declare, size, monkeypatch):
     for count in (size, 3 * size):
         with pm.Model() as model:
             declare(count)
-        plan_for(model, None, 4)
+        assert plan_for(model, None, 4).program
     assert lengths[1] < 3 * lengths[0]
