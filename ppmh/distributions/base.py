@@ -67,7 +67,7 @@ class Distribution:
     @overload
     def __new__(cls: type[Family[P, T]], name: str, *args: P.args, **kwargs: P.kwargs) -> Any: ...
     @overload
-    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any: ...
+    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Any: ...  # type: ignore[overload-cannot-match]
     def __new__(cls: Any, name: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(name, str):
             raise TypeError(
@@ -90,7 +90,7 @@ class Distribution:
     def dist(cls: type[Family[P, T]], *args: P.args, **kwargs: P.kwargs) -> T: ...
     @overload
     @classmethod
-    def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self: ...
+    def dist(cls, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Self: ...  # type: ignore[overload-cannot-match]
     @classmethod
     def dist(cls: Any, *args: Any, shape: Any = None, size: Any = None, **kwargs: Any) -> Any:
         """Return an unnamed distribution. `shape` includes the event's axes; `size` does not."""
