@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,9 +12,13 @@ import numpy as np
 
 from ppmh.engine.chains import Chains, Table
 from ppmh.graph import Array, Node
+from ppmh.graph.rewrites import cost
 from ppmh.proposals.adaptation.schedule import Window
-from ppmh.proposals.adaptation.statistics import sweeps_per_draw
+from ppmh.proposals.adaptation.statistics import slowest_correlation
+from ppmh.proposals.gradient import settings
+from ppmh.target.state import StateLayout
 
+_costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 _blas_lock = threading.Lock()
 
 
@@ -29,6 +34,18 @@ def _adapting() -> Iterator[None]:
     """BLAS threads gain nothing on these small matrices, and would spin beside the chains."""
     with _blas_lock, _blas().limit(limits=1), np.errstate(all="ignore"):
         yield
+
+
+def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
+    """Return the transitions per draw that leave draws weakly correlated, at the least cost."""
+    if layout not in _costs:
+        _costs[layout] = cost(*layout.cached)
+    sweeps = np.arange(1, settings.MOST_SWEEPS + 1)
+    left = slowest_correlation(positions, errors=0.5) ** sweeps
+    costs = (sweeps * _costs[layout] + settings.COST_OF_A_DRAW) * (1 + left) / (1 - left)
+    # Correlation fades more slowly than its powers, so more transitions need more margin.
+    allowed = (left * np.sqrt(sweeps) < settings.WEAK) | (sweeps == sweeps[-1])
+    return int(sweeps[allowed][costs[allowed].argmin()])
 
 
 class WarmUp:
@@ -95,7 +112,7 @@ class WarmUp:
         chains.at_rest = True
 
     def cut_short(self) -> None:
-        """Make the proposals give up the moves that only warm-up may use."""
+        """End adaptation, whatever the proposals still want."""
         if self._schedule:
             self._schedule.close()
         self._wanted = None
@@ -107,7 +124,9 @@ class WarmUp:
             self._wanted = next(self._schedule, None)
         elif self._wanted is not None:
             window = {name: full.records[node] for name, node in plan.watched.items()}
-            if (positions := window.pop("thin/position", None)) is not None and full.length >= 20:
+            if (
+                positions := window.pop("thin/position", None)
+            ) is not None and full.length > settings.SHORTEST_WINDOW:
                 self._recent = positions
             try:
                 self._wanted = self._schedule.send(window)

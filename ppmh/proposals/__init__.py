@@ -5,8 +5,7 @@ from ppmh.proposals.elementwise.gibbs import Gibbs
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.given.custom import Custom
 from ppmh.proposals.given.random_walk import RandomWalk
-from ppmh.proposals.gradient.hamiltonian import Hamiltonian
-from ppmh.proposals.gradient.langevin import Langevin
+from ppmh.proposals.gradient.hamiltonian import Hamiltonian, Langevin
 from ppmh.proposals.gradient_free.adaptive_walk import AdaptiveWalk
 from ppmh.proposals.gradient_free.crank_nicolson import CrankNicolson
 from ppmh.proposals.gradient_free.differential_evolution import DifferentialEvolution

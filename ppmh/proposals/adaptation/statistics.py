@@ -1,19 +1,14 @@
 """Quick measures of where chains are and how fast they move, for decisions during warm-up."""
 
 import math
-import weakref
-from collections.abc import Iterator
 
 import numpy as np
 
 from ppmh.graph import Array
-from ppmh.graph.rewrites import cost
-from ppmh.target.state import StateLayout
 
-_MOST_SWEEPS = 24
+_FEWEST_MOVES = 8  # of a column, such as a discrete one, whose correlation counts
 _COLUMNS_IN_CACHE = 64
 _BATCHES = 16  # over all chains
-_costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 
 
 def level_margin(size: int) -> float:
@@ -62,43 +57,17 @@ def effective_sizes(draws: Array) -> Array:
     return np.fmax(chains * length / np.maximum(times, 1.0), 1.0)
 
 
-def _centred_series(draws: Array) -> Iterator[Array]:
-    for start in range(0, draws.shape[2], _COLUMNS_IN_CACHE):
-        columns = draws[..., start : start + _COLUMNS_IN_CACHE]
-        centred = columns - columns.mean(axis=1, keepdims=True)
-        sizes = np.abs(centred)
-        yield np.concatenate([centred, sizes - sizes.mean(axis=1, keepdims=True)], axis=2)
-
-
-def slowest_correlation(draws: Array, errors: float = -1.0) -> float:
+def slowest_correlation(draws: Array, errors: float) -> float:
     """Return the largest lag-1 autocorrelation of any column, or of its distance from the mean.
 
-    `draws` is shaped (chain, draw, column). Columns that barely change are left out. The
-    largest of many estimates is too high by chance; `errors=-1` takes that much off.
+    Columns that barely change are left out. The largest of many estimates is too high by chance,
+    and `errors` times that bias is taken off.
     """
-    count, slowest = draws.shape[0] * draws.shape[1], 0.0
-    for series in _centred_series(draws):
-        jumps = series[:, 1:] - series[:, :-1]
-        spread = np.einsum("cdk,cdk->k", series, series)
-        usable = (np.count_nonzero(jumps, axis=(0, 1)) >= 8) & (spread > 0)
-        if usable.any():
-            travelled = np.einsum("cdk,cdk->k", jumps, jumps)[usable] / spread[usable]
-            slowest = max(slowest, 1 - travelled.min() / 2)
-    error = math.sqrt(2 * math.log(2 * draws.shape[2]) / count) * (1 - slowest**2)
-    return min(max(slowest + errors * error, 0.0), 0.99)
-
-
-def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
-    """Return how many transitions leave successive draws only weakly correlated.
-
-    A cheap transition is worth repeating more, since storing a draw then costs as much.
-    """
-    if layout not in _costs:
-        _costs[layout] = cost(*layout.cached)
-    tolerated = min(0.25, 0.02 + _costs[layout] / 100_000)
-    slowest = slowest_correlation(positions, errors=0.0 if tolerated < 0.1 else -0.5)
-    if slowest <= tolerated:
-        return 1
-    # Correlation that one transition leaves tends to fade more slowly than its powers.
-    wanted = min(tolerated, 0.1)
-    return min(_MOST_SWEEPS, round(0.3 + math.log(wanted) / math.log(slowest)))
+    (chains, length, size), slowest = draws.shape, 0.0
+    for columns in np.array_split(draws, size // _COLUMNS_IN_CACHE + 1, axis=2):
+        distances = np.abs(columns - columns.mean(axis=1, keepdims=True))
+        series = np.concatenate([columns, distances], axis=2)
+        moving = (series[:, 1:] != series[:, :-1]).sum(axis=(0, 1)) >= _FEWEST_MOVES
+        slowest = np.fmax.reduce(lag_one_correlations(series)[moving], initial=slowest)
+    bias = math.sqrt(2 * math.log(2 * size) / (chains * length)) * (1 - slowest**2)
+    return float(np.clip(slowest - errors * bias, 0.0, np.nextafter(1, 0)))

@@ -8,11 +8,10 @@ import numpy as np
 from ppmh.graph import Array, Node
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
+from ppmh.proposals.gradient import settings
 from ppmh.target.recentring import Recentring, on_effect
 
 Probes = dict[Recentring, list[Node]]
-_MOST_SEPARATE_PROBES = 4
-_MOST_ROUNDS = 64
 
 
 def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
@@ -59,8 +58,8 @@ class Recentrer:
         for turn in range(rounds):
             chosen = [np.arange(x.size).reshape(x.shape) % rounds == turn for x in coordinates]
             for node, start, mask in zip(coordinates, starts, chosen, strict=True):
-                nudge = tuner.rng.uniform(-0.05, 0.05, start.shape)
-                tuner[node] = start + mask * (nudge + np.copysign(0.02, nudge))
+                nudge = tuner.rng.uniform(-1, 1, start.shape)
+                tuner[node] = start + mask * settings.NUDGE * (nudge + np.sign(nudge))
             for number, (effect, slope) in enumerate(self._measure(maps, 2)):
                 old_effect, old_slope = self._here[maps[number]][:2]
                 curvature = (old_slope - slope) / (effect - old_effect)
@@ -73,10 +72,10 @@ class Recentrer:
         """Keep the curvatures that two nudges agree on; if few do, nudge elements in turn."""
         if not each.by_element:
             return np.concatenate([first, second], axis=0)
-        differ = np.abs(first - second) > 0.15 * np.abs(first + second)
-        if each not in self._coupled and differ.mean() > 0.2 and each.effect.size > 1:
+        differ = np.abs(first - second) > settings.AGREEMENT * np.abs(first + second)
+        if each not in self._coupled and differ.mean() > settings.COUPLED and each.effect.size > 1:
             self._coupled.add(each)
-            rounds = min(each.effect.size, _MOST_ROUNDS)
+            rounds = min(each.effect.size, settings.MOST_ROUNDS)
             return self._checked(each, *(self._curvatures([each], rounds)[0] for _ in range(2)))
         return np.where(differ, np.nan, 0.5 * (first + second))
 
@@ -87,9 +86,11 @@ class Recentrer:
             return
         self._here = dict(zip(maps, self._measure(maps), strict=True))
         plain = [each for each in maps if each not in self._coupled]
-        turns = min(len(plain), _MOST_SEPARATE_PROBES)
+        turns = min(len(plain), settings.MOST_GROUPS)
         groups = [(plain[turn::turns], 1) for turn in range(turns)]
-        groups += [([x], min(x.effect.size, _MOST_ROUNDS)) for x in maps if x in self._coupled]
+        groups += [
+            ([x], min(x.effect.size, settings.MOST_ROUNDS)) for x in maps if x in self._coupled
+        ]
         fits = {}
         for group, rounds in groups:
             twice = self._curvatures(group, rounds), self._curvatures(group, rounds)

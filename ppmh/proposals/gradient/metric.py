@@ -5,6 +5,7 @@ of the draws' covariance and the inverse of the gradients'. For a Gaussian it is
 the draws span the space, whether or not they have converged.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,22 +13,20 @@ import numpy as np
 from ppmh.graph import Array, Node, loop
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
-
-LARGEST_DENSE = 40
-_LARGEST_SEPARATE = 12
-_LARGEST_FULL_RANK = 256
-_RANK_BEYOND, _DRAWS_BEYOND = 32, 200
-_CHUNK = 8  # directions per pass over a vector
-_WORTH_A_DIRECTION = np.log(1.3)  # its scale's distance from the diagonal's
+from ppmh.proposals.gradient import settings
 
 
 @dataclass
-class Fit:
+class LinearMap:
     """The map `x = diagonal * (z + U ((scales - 1) * U'z))`, where U is `directions`."""
 
     diagonal: Array
     directions: Array
     scales: Array
+
+    @classmethod
+    def scaling(cls, diagonal: Array) -> "LinearMap":
+        return cls(diagonal, np.zeros((len(diagonal), 0)), np.zeros(0))
 
     def _stretched(self, rows: Array, scales: Array) -> Array:
         return rows + (rows @ self.directions * (scales - 1)) @ self.directions.T
@@ -35,10 +34,6 @@ class Fit:
     @property
     def matrix(self) -> Array:
         return self.diagonal[:, None] * self._stretched(np.eye(len(self.diagonal)), self.scales)
-
-    @property
-    def log_volume(self) -> float:
-        return np.log(self.diagonal).sum() + np.log(self.scales).sum()
 
     def standardised(self, x: Array, g: Array) -> tuple[Array, Array]:
         """Return draws and gradients in the standard coordinates."""
@@ -49,21 +44,21 @@ class Fit:
 class Metric:
     """A fit as settings: one matrix when that is small, else a diagonal and a few directions.
 
-    A chain far from the rest gets a `separate` matrix, or else its `own` further scales.
+    A chain far from the rest gets its `own` further scales.
     """
 
     def __init__(self, block: Block) -> None:
         self.size = size = block.size
-        self.dense = size <= LARGEST_DENSE
-        self.separate = size <= _LARGEST_SEPARATE
+        self.dense = size <= settings.LARGEST_DENSE
         self.own = block.setting(np.ones(size), per_chain=True)
         if self.dense:
-            self.matrix = block.setting(np.eye(size), per_chain=self.separate)
+            self.matrix = block.setting(np.eye(size))
         else:
-            chunks = -(-(size if size <= _LARGEST_FULL_RANK else _RANK_BEYOND) // _CHUNK)
+            rank = size if size <= settings.LARGEST_FULL_RANK else settings.MOST_DIRECTIONS
+            chunks = math.ceil(rank / settings.CHUNK)
             self.diagonal, self.chunks = block.setting(np.ones(size)), block.setting(0)
-            self.directions = block.setting(np.zeros((chunks, size, _CHUNK)))
-            self.stretches = block.setting(np.zeros((chunks, _CHUNK)))
+            self.directions = block.setting(np.zeros((chunks, size, settings.CHUNK)))
+            self.stretches = block.setting(np.zeros((chunks, settings.CHUNK)))
 
     def _stretched(self, vector: Node) -> Node:
         def add_chunk(chunk: Node, totals: list[Node]) -> list[Node]:
@@ -80,38 +75,37 @@ class Metric:
         """Map a gradient from the block's to standard coordinates."""
         return gradient @ self.matrix if self.dense else self._stretched(self.diagonal * gradient)
 
-    def install(self, tuner: Tuner, fit: Fit) -> Fit:
+    def install(self, tuner: Tuner, fit: LinearMap) -> LinearMap:
         """Put a fit to use, and return the part of it that was worth its cost."""
         if self.dense:
             tuner[self.matrix] = fit.matrix
             return fit
-        room, distances = self.stretches.size, np.abs(np.log(fit.scales))
-        order = np.argsort(-distances)[:room]
-        kept = order[distances[order] > _WORTH_A_DIRECTION]
-        fit = Fit(fit.diagonal, fit.directions[:, kept], fit.scales[kept])
+        room = self.stretches.size
+        kept = _worth_keeping(fit.scales)[:room]
+        fit = LinearMap(fit.diagonal, fit.directions[:, kept], fit.scales[kept])
         table, stretches = np.zeros((room, self.size)), np.zeros(room)
         table[: len(kept)], stretches[: len(kept)] = fit.directions.T, fit.scales - 1
-        tuner[self.directions] = table.reshape(-1, _CHUNK, self.size).transpose(0, 2, 1)
-        tuner[self.stretches] = stretches.reshape(-1, _CHUNK)
-        tuner[self.diagonal], tuner[self.chunks] = fit.diagonal, -(-len(kept) // _CHUNK)
+        tuner[self.directions] = table.reshape(-1, settings.CHUNK, self.size).transpose(0, 2, 1)
+        tuner[self.stretches] = stretches.reshape(-1, settings.CHUNK)
+        tuner[self.diagonal], tuner[self.chunks] = (
+            fit.diagonal,
+            math.ceil(len(kept) / settings.CHUNK),
+        )
         return fit
 
-    def set_apart(self, tuner: Tuner, fit: Fit, x: Array, g: Array, apart: Array) -> Array:
+    def set_apart(self, tuner: Tuner, fit: LinearMap, x: Array, g: Array, apart: Array) -> Array:
         """Fit some chains to their own centred draws. Return log-volumes, less the common fit's."""
-        own, volumes = np.ones((len(x), self.size)), np.zeros(len(x))
-        matrices = tuner[self.matrix] if self.separate and apart.any() else None
-        for chain in np.flatnonzero(apart):
-            if matrices is not None:
-                its = fisher_fit(x[chain], g[chain], fit, x.shape[1] > 2 * self.size)
-                matrices[chain] = its.matrix
-            else:
-                own[chain] = fisher_scales(*fit.standardised(x[chain], g[chain]), 1.0)
-                its = fit
-            volumes[chain] = its.log_volume - fit.log_volume + np.log(own[chain]).sum()
-        if matrices is not None:
-            tuner[self.matrix] = matrices
+        own = np.ones((len(x), self.size))
+        if apart.any():
+            own[apart] = fisher_scales(*fit.standardised(x[apart], g[apart]), 1.0)
         tuner[self.own] = own
-        return volumes
+        return np.log(own).sum(axis=1)
+
+
+def _worth_keeping(scales: Array) -> Array:
+    """Return the directions whose scales are far from 1, the farthest first."""
+    distances = np.abs(np.log(scales))
+    return np.argsort(-distances)[: np.sum(distances > np.log(settings.WORTH_A_DIRECTION))]
 
 
 def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:
@@ -121,44 +115,43 @@ def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:
     return np.where((variances > 0) & (variances < np.inf), np.sqrt(variances), fallback)
 
 
-def fisher_fit(x: Array, g: Array, before: Fit, correlations: bool) -> Fit:
-    """Fit rows of centred draws and gradients."""
-    diagonal = fisher_scales(x, g, before.diagonal)
-    if correlations and len(diagonal) > 1 and len(x) > 1:
-        every = len(x) // _DRAWS_BEYOND + 1 if len(diagonal) > _LARGEST_FULL_RANK else 1
-        try:
-            return Fit(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))
-        except np.linalg.LinAlgError:  # no chain moved, or something overflowed
-            pass
-    return Fit(diagonal, before.directions[:, :0], before.scales[:0])
+def fisher_fit(x: Array, g: Array, fallback: Array) -> LinearMap:
+    """Fit rows of centred draws and gradients. A column that never moved keeps its `fallback`."""
+    diagonal = fisher_scales(x, g, fallback)
+    every = (
+        len(x) // settings.LARGEST_FULL_RANK + 1
+        if len(diagonal) > settings.LARGEST_FULL_RANK
+        else 1
+    )
+    try:
+        return LinearMap(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))
+    except np.linalg.LinAlgError:  # no chain moved, or something overflowed
+        return LinearMap.scaling(diagonal)
 
 
 def _directions(x: Array, g: Array) -> tuple[Array, Array]:
     """Return orthonormal directions and the scale along each.
 
-    Unless draws are plentiful, the scales come from draws that did not choose the directions.
-    That shrinks directions of mere chance back to 1.
+    The scales come from draws that did not choose the directions, so those of chance are near 1.
     """
     count, size = x.shape
-    cut = count if count > 30 * size else 3 * count // 4
+    cut = int((1 - settings.HELD_OUT) * count)
     level = np.vdot(x[:cut], x[:cut]) / size
     span = None
     if 2 * cut < size:  # work within the span of the rows, which their inner products describe
         span = np.vstack([x[:cut], g[:cut]])
         values, vectors = np.linalg.eigh(span @ span.T)
-        present = values > 1e-9 * values[-1]
+        present = values > settings.ROUNDING * values[-1]
         mixing = vectors[:, present] / np.sqrt(values[present])
         x, g = (rows @ span.T @ mixing for rows in (x, g))
-    shrinkage = 1e-11 if cut > 1.5 * size else 1e-3 if cut > size / 2 else 1.0
+    shrinkage = settings.ROUNDING if cut > size else 1.0  # few draws leave directions unseen
     ridge = np.eye(x.shape[1]) * (level * shrinkage)
     root = np.linalg.cholesky(g[:cut].T @ g[:cut] + ridge)
     values, vectors = np.linalg.eigh(root.T @ (x[:cut].T @ x[:cut] + ridge) @ root)
     factor = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
     directions = np.linalg.eigh(factor @ factor.T)[1]
-    held_out = slice(cut if cut < count else 0, None)
-    scales = fisher_scales(x[held_out] @ directions, g[held_out] @ directions, 1.0)
+    scales = fisher_scales(x[cut:] @ directions, g[cut:] @ directions, 1.0)
     if span is None:
         return directions, scales
-    best = np.argsort(-np.abs(np.log(scales)))[:_LARGEST_FULL_RANK]
-    best = best[np.abs(np.log(scales[best])) > _WORTH_A_DIRECTION]
+    best = _worth_keeping(scales)[: settings.LARGEST_FULL_RANK]
     return span.T @ (mixing @ directions[:, best]), scales[best]

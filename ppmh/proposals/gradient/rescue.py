@@ -7,7 +7,6 @@ it, it joins the leaders only where that peak's mass is negligible.
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,14 +14,10 @@ from ppmh.graph import FLOAT, Array, Node
 from ppmh.model.joint import Unknown
 from ppmh.proposals.adaptation.schedule import Tuner, Window
 from ppmh.proposals.adaptation.statistics import chain_levels, lag_one_correlations
-from ppmh.proposals.base import Block
 from ppmh.proposals.elementwise.gibbs import known_range
+from ppmh.proposals.gradient import settings
+from ppmh.proposals.gradient.leapfrog import Leapfrog
 from ppmh.proposals.gradient.metric import fisher_scales
-
-_LITTLE_MASS, _NO_MASS = 4, 40
-_CRAWLING = 0.6
-_UNSEEN_WIDTH = 10
-_MOST_CLIMBING_STEPS = 200
 
 
 def _most_entropy(unknown: Unknown) -> float:
@@ -32,78 +27,69 @@ def _most_entropy(unknown: Unknown) -> float:
     return np.broadcast_to(each, unknown.coordinate.shape).sum()
 
 
-class Rescue:
-    """`per_chain` are the settings that a moved chain takes from a leader."""
+def rescue(
+    tuner: Tuner, path: Leapfrog, window: Window, log_volumes: Array, leaders: Array, settled: Array
+) -> bool:
+    """Return whether any chain was moved. Only those that have `settled` may leave a peak.
 
-    def __init__(
-        self,
-        tuner: Tuner,
-        block: Block,
-        log_density: Node,
-        gradient: Node,
-        per_chain: Sequence[Node],
-    ) -> None:
-        self.tuner, self.block, self.per_chain = tuner, block, per_chain
-        self.probes = [log_density, gradient]
-
-    def __call__(self, window: Window, log_masses: Array, leaders: Array, settled: Array) -> bool:
-        """Move those `settled` chains that lag and are safe to move. Return whether any was."""
-        tuner, block, target = self.tuner, self.block, self.block.target
-        lagging = np.flatnonzero(settled & ~leaders)
-        if target.boxes or not len(lagging):  # a refresh does not call black boxes
-            return False
-        others = [x for x in target.unknowns.values() if x not in block.unknowns]
-        # Each width is known to within a factor of e.
-        credit = sum(map(_most_entropy, others)) + block.size
-        deficits = log_masses[leaders].min() - log_masses - credit
-        levels, moved = chain_levels(window["log_density"]), False
-        for chain in lagging[deficits[lagging] > _LITTLE_MASS]:
-            leader, now = (
-                tuner.rng.choice(np.flatnonzero(leaders)),
-                window["log_density"][chain, -1],
+    `log_volumes` are those of the chains' places, less that of the leaders'.
+    """
+    block, target, lagging = path.block, path.block.target, np.flatnonzero(~leaders)
+    if target.boxes or not len(lagging):  # a refresh does not call black boxes
+        return False
+    others = [x for x in target.unknowns.values() if x not in block.unknowns]
+    credit = sum(map(_most_entropy, others)) + block.size  # each width may be off by a factor e
+    levels, moved = chain_levels(window["log_density"]), False
+    deficits = levels[leaders].min() - (levels + log_volumes + credit)
+    for chain in lagging[deficits[lagging] > settings.LITTLE_MASS]:
+        leader = tuner.rng.choice(np.flatnonzero(leaders))
+        x, g, now = (window[key][chain] for key in ("position", "gradient", "log_density"))
+        scales = fisher_scales(x - x.mean(axis=0), g - g.mean(axis=0), 1.0)
+        peak = now[-1] + _climb(tuner, path, chain, scales, levels[leader] - now[-1])
+        copied = [path.log_multiplier, path.metric.own]
+        if not peak >= levels[leader]:
+            unseen = settings.UNSEEN_WIDTH * np.sum(
+                ~(lag_one_correlations(x[None]) < settings.SLOW)
             )
-            x, g = window["position"][chain], window["gradient"][chain]
-            scales = fisher_scales(x - x.mean(axis=0), g - g.mean(axis=0), 1.0)
-            peak = now + self._climb(chain, scales, levels[leader] - now)
-            copied = list(self.per_chain)
-            if peak < levels[leader]:
-                unseen = _UNSEEN_WIDTH * np.sum(~(lag_one_correlations(x[None]) < _CRAWLING))
-                if not deficits[chain] - (peak - levels[chain]) - unseen > _NO_MASS:
-                    continue
-                copied += target.coordinates
-            for node in copied:
-                self._set(node, chain, tuner[node][leader])
-            moved = True
-        tuner.refresh()
-        return moved
+            deficit = deficits[chain] - (peak - levels[chain]) - unseen
+            if not (settled[chain] and deficit > settings.NO_MASS):
+                continue
+            copied += target.coordinates
+        for node in copied:
+            _set(tuner, node, chain, tuner[node][leader])
+        moved = True
+    tuner.refresh()
+    return moved
 
-    def _set(self, node: Node, chain: int, value: Array) -> None:
-        values = self.tuner[node]
-        values[chain] = np.reshape(value, node.shape)
-        self.tuner[node] = values
 
-    def _climb(self, chain: int, scales: Array, wanted: float) -> float:
-        """Return the log-density that a chain can gain uphill. It moves only to gain `wanted`."""
-        from scipy.optimize import minimize
+def _set(tuner: Tuner, node: Node, chain: int, value: Array) -> None:
+    values = tuner[node]
+    values[chain] = np.reshape(value, node.shape)
+    tuner[node] = values
 
-        coordinates = self.block.coordinates
-        start = np.concatenate([self.tuner[x][chain].ravel() for x in coordinates])
-        cuts = np.cumsum([x.size for x in coordinates[:-1]], dtype=int)
 
-        def place(step: Array) -> tuple[float, Array]:
-            for node, part in zip(coordinates, np.split(start + scales * step, cuts), strict=True):
-                self._set(node, chain, part)
-            height, slope = (values[chain] for values in self.tuner.refresh(self.probes))
-            return -height if np.isfinite(height) else np.inf, -scales * slope
+def _climb(tuner: Tuner, path: Leapfrog, chain: int, scales: Array, wanted: float) -> float:
+    """Return the log-density that a chain can gain uphill. It moves only to gain `wanted`."""
+    from scipy.optimize import minimize
 
-        def stop(intermediate_result: dict[str, float]) -> None:
-            if depth - intermediate_result["fun"] >= wanted:
-                raise StopIteration
+    coordinates = path.block.coordinates
+    start = np.concatenate([tuner[x][chain].ravel() for x in coordinates])
+    cuts = np.cumsum([x.size for x in coordinates[:-1]], dtype=int)
 
-        depth, _ = place(origin := np.zeros(len(start)))
-        limit = {"maxfun": _MOST_CLIMBING_STEPS}
-        end = minimize(place, origin, jac=True, method="L-BFGS-B", callback=stop, options=limit).x
-        gain = depth - place(end)[0]
-        if not gain >= wanted:
-            place(origin)
-        return gain
+    def place(step: Array) -> tuple[float, Array]:
+        for node, part in zip(coordinates, np.split(start + scales * step, cuts), strict=True):
+            _set(tuner, node, chain, part)
+        height, slope = (x[chain] for x in tuner.refresh([path.log_density, path.gradient]))
+        return -height if np.isfinite(height) else np.inf, -scales * slope
+
+    def stop(intermediate_result: dict[str, float]) -> None:
+        if depth - intermediate_result["fun"] >= wanted:
+            raise StopIteration
+
+    depth, _ = place(origin := np.zeros(len(start)))
+    limit = {"maxfun": settings.MOST_CLIMBING_STEPS}
+    end = minimize(place, origin, jac=True, method="L-BFGS-B", callback=stop, options=limit).x
+    gain = depth - place(end)[0]
+    if not gain >= wanted:
+        place(origin)
+    return gain

@@ -11,12 +11,14 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, loop
+from ppmh.proposals.adaptation import sinh_warp
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
+from ppmh.proposals.gradient import settings
 
-_SUSPECT_KURTOSIS, _SUSPECT_SKEW = 4.0, 0.6
-_BENDS = np.array([1e-12, 0.35, 0.7, 1.4, 2.8])  # per half of the interquartile range; first none
-_WORTHWHILE_GAIN = 1.25
+
+def _inward(bend: Array, offset: Array) -> Array:
+    return np.where(bend > 0, sinh_warp.inward(offset, bend, np), offset)
 
 
 def _slope(bend: Any, offset: Any, gradient: Any) -> Any:
@@ -27,9 +29,10 @@ def _slope(bend: Any, offset: Any, gradient: Any) -> Any:
 
 
 class Warp:
-    """A bend of 0 leaves a side alone. With none warped, the work is skipped.
+    """A bend of 0 leaves a side alone.
 
-    It sits in loops of no or one pass. Adding the pass's index, 0, keeps it from being hoisted.
+    Each map is a loop of `used` passes, 0 or 1, so that it costs nothing if no side is warped.
+    Adding the loop's index, which is 0, stops the compiler from moving the work out of the loop.
     """
 
     def __init__(self, block: Block) -> None:
@@ -39,24 +42,22 @@ class Warp:
     def _bend(self, offset: Node) -> Node:
         return m.where(offset < 0, self.left, self.right)
 
-    def _mapped(self, vector: Node, function: Callable[[Node], Node]) -> Node:
-        """Apply an odd function to the bent distance from the centre."""
-
+    def _mapped(self, vector: Node, function: Callable[..., Node]) -> Node:
         def once(_: Node, values: list[Node]) -> list[Node]:
             offset = values[0] - self.centre
             bend = self._bend(offset)
-            moved = self.centre + m.sign(offset) * function(bend * abs(offset)) / bend
+            moved = self.centre + function(offset, bend, m)
             return [m.where(bend > 0, moved, values[0])]
 
         return loop(self.used, [vector], once)[0]
 
     def inward(self, position: Node) -> Node:
         """Return centre + w."""
-        return self._mapped(position, lambda x: m.log(x + m.sqrt(1 + x * x)))
+        return self._mapped(position, sinh_warp.inward)
 
     def outward(self, warped: Node) -> Node:
         """Return x."""
-        return self._mapped(warped, lambda w: 0.5 * (m.exp(w) - 1 / m.exp(w)))
+        return self._mapped(warped, sinh_warp.outward)
 
     def gradient(self, position: Node, gradient: Node) -> Node:
         """Return the gradient in w, from x and the gradient in x."""
@@ -86,14 +87,14 @@ class Warp:
         squares = np.square(offsets)
         variance = squares.mean(axis=0)
         skew, kurtosis = (np.einsum("ij,ij->j", squares, y) / len(x) for y in (offsets, squares))
-        suspect = (kurtosis > _SUSPECT_KURTOSIS * variance**2) | (
-            np.abs(skew) > _SUSPECT_SKEW * variance**1.5
+        suspect = (kurtosis > settings.SUSPECT_KURTOSIS * variance**2) | (
+            np.abs(skew) > settings.SUSPECT_SKEW * variance**1.5
         )
         if not len(columns := np.flatnonzero(suspect)):
             return
         x, g = x[:, columns], g[:, columns]
         low, centre, high = np.sort(x, axis=0)[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
-        bends, offsets = _BENDS[:, None] / (0.5 * (high - low)), x - centre
+        bends, offsets = np.array([0, *settings.BENDS])[:, None] / (0.5 * (high - low)), x - centre
         sides = np.stack([offsets < 0, offsets >= 0]) / len(x)
 
         def variances(values: Array) -> Array:
@@ -102,11 +103,10 @@ class Warp:
             return second[0, :, None] + second[1] - (first[0, :, None] + first[1]) ** 2
 
         each = bends[:, None]
-        scores = variances(np.arcsinh(each * offsets) / each) * variances(_slope(each, offsets, g))
-        scores[0, 0] /= _WORTHWHILE_GAIN
+        scores = variances(_inward(each, offsets)) * variances(_slope(each, offsets, g))
+        scores[0, 0] /= settings.WORTH_A_WARP
         best = np.nan_to_num(scores, nan=np.inf).reshape(-1, len(columns)).argmin(axis=0)
-        bends[0] = 0
-        left, right = (bends[i, range(len(columns))] for i in divmod(best, len(_BENDS)))
+        left, right = (bends[i, range(len(columns))] for i in divmod(best, len(bends)))
         for setting, fitted in ((self.centre, centre), (self.left, left), (self.right, right)):
             values = tuner[setting]
             values[columns] = fitted
@@ -121,6 +121,6 @@ class Warp:
         centre, left, right = (tuner[s][columns] for s in (self.centre, self.left, self.right))
         x, g, offset = x.copy(), g.copy(), x[..., columns] - centre
         bend = np.where(offset < 0, left, right)
-        x[..., columns] = centre + np.where(bend > 0, np.arcsinh(bend * offset) / bend, offset)
+        x[..., columns] = centre + _inward(bend, offset)
         g[..., columns] = _slope(bend, offset, g[..., columns])
         return x, g

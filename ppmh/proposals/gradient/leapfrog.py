@@ -1,0 +1,116 @@
+"""Candidates from a Hamiltonian path, in coordinates where the posterior is nearly N(0, I)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ppmh import math as m
+from ppmh.graph import Node, Noise, as_node, gradient, loop
+from ppmh.graph.noise import small_sine
+from ppmh.proposals.adaptation.statistics import level_margin
+from ppmh.proposals.base import Block, Candidate, Proposal, flatten
+from ppmh.proposals.gradient import settings
+from ppmh.proposals.gradient.fit_recentring import recentring_probes
+from ppmh.proposals.gradient.metric import Metric
+from ppmh.proposals.gradient.tail_warp import Warp
+from ppmh.target.point import Point
+
+
+class Leapfrog(Proposal):
+    """The path, and the settings of it that warm-up adapts."""
+
+    most_steps = settings.MOST_STEPS
+    target_accept: float
+
+    def setup(self, block: Block) -> None:
+        block.require_continuous(self)
+        target = block.target
+        self.log_density = sum((t.total for t in target.terms_of(block.coordinates)), as_node(0.0))
+        gradients = gradient(self.log_density, block.coordinates)
+        exact = flatten(gradients)
+        # Any function of position keeps the path reversible, so a NaN need not stop a chain.
+        self.gradient = m.where(m.isfinite(exact), exact, 0.0)
+        block.cache(self.gradient)
+        block.report(diverging=False, energy=math.nan, step_size=math.nan, n_steps=0)
+        self.metric, self.warp = Metric(block), Warp(block)
+        self.step = block.setting(0.5)
+        self.duration = block.setting(0.5)  # the path's mean angle
+        self.jitter = block.setting(0.0)  # its relative half-range
+        self.small_step_share = block.setting(0.0)
+        self.relax_energy = block.setting(False)  # true while chains approach the bulk
+        self.gain = block.setting(1.0)
+        self.log_multiplier = block.setting(0.0, per_chain=True)  # of the step
+        self.recentring_probes = recentring_probes(block, gradients)
+
+    def divided(self, duration: Any, step: Any, xp: Any) -> tuple[Any, Any]:
+        """Return the number and the angle of the steps of a path."""
+        count = xp.minimum(xp.ceil(duration / step), self.most_steps)
+        return count, xp.minimum(duration / count, step)
+
+    def _steps(self, noise: Noise) -> tuple[Node, Node]:
+        """Return the number of steps, which all chains share, and this chain's angle."""
+        stretch, chance = noise.common().random(2)
+        duration = self.duration * (1 + self.jitter * (2 * stretch - 1))
+        # Rare paths with smaller steps enter and leave the narrow places that others cannot.
+        # They are shorter too, which bounds their cost.
+        log_shrink = math.log(settings.SMALLEST_SHRINK) * chance / self.small_step_share
+        root = m.where(chance < self.small_step_share, m.exp(log_shrink / 2), 1.0)
+        count, angle = self.divided(duration * root, self.step * root**2, m)
+        return count, angle * m.exp(self.log_multiplier)
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        block, metric, warp = self.block, self.metric, self.warp
+        count, angle = self._steps(noise)
+        half = m.minimum(point[angle], settings.LARGEST_STEP) / 2
+        sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
+        scale = point[metric.own] * m.where(self.relax_energy, point[angle] / (2 * half), 1.0)
+        kick, drift = sine / cosine * scale, 2 * sine * cosine * scale
+
+        def force(at: Point, position: Node) -> Node:
+            return metric.pull(warp.gradient(position, at[self.gradient]))
+
+        def leap(index: Node, state: list[Node]) -> list[Node]:
+            warped = state[0] + metric.push(drift * state[1])
+            position = warp.outward(warped)
+            at = block.at(point, position, noise.fork(index))
+            return [warped, state[1] + 2 * kick * force(at, position)]
+
+        start, first = block.position(point), noise.standard_normal(block.size)
+        state = [warp.inward(start), first + kick * force(point, start)]
+        warped, velocity = loop(count - 1, state, leap)
+        finish = warp.outward(warped + metric.push(drift * velocity))
+        end = block.at(point, finish, noise)
+        last = velocity + kick * force(end, finish)
+        # The reverse path starts with velocity -last, and the map preserves volume in w.
+        speed_gained = 0.5 * m.sum((last - first) * (last + first))
+        # Far from the bulk, a good step has an energy error that is large but small beside the
+        # gain in density. Early warm-up forgives that part; near the bulk there is none.
+        excess = m.maximum(speed_gained - 2 * level_margin(block.size), 0.0)
+        forgiven = m.where(self.relax_energy, settings.FORGIVEN * excess, 0.0)
+        log_hastings = warp.log_jacobian_change(start, finish) - speed_gained
+        log_ratio = end.log_ratio(point)
+        # A path that ends beyond a wall has not diverged, unless its speed blew up on the way.
+        error = m.where(log_ratio == -math.inf, speed_gained, -(log_ratio + log_hastings))
+        potential = -point.log_density - warp.log_jacobian_change(warp.centre, start)
+        stats = {
+            "diverging": ~(error < settings.DIVERGENT_ERROR),
+            "energy": potential + 0.5 * m.sum(m.square(first)),
+            "step_size": 2 * half,
+            "n_steps": count,
+        }
+        return Candidate(point, end, log_hastings, stats=stats, tuning_bias=forgiven)
+
+    def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
+        changed = self.log_multiplier + self.gain * (probability - self.target_accept)
+        # A path's steps may be as small as half of `step`.
+        highest = m.log(2 * settings.LARGEST_STEP / self.step)
+        highest += m.where(self.relax_energy, settings.MOST_LOG_STRETCH, 0.0)
+        return {self.log_multiplier: m.minimum(changed, highest)}
+
+    def watch(self, point: Point) -> dict[str, Node]:
+        extra = {"gradient": point[self.gradient], "log_multiplier": point[self.log_multiplier]}
+        return super().watch(point) | extra
+
+    def probes(self) -> list[Node]:
+        of_maps = [node for group in self.recentring_probes.values() for node in group]
+        return [self.log_density, self.gradient, *of_maps]
