@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmh._threads import single_threaded
 from ppmh.black_boxes import transport
 from ppmh.black_boxes.box import BoxCall, BoxGradient
 from ppmh.black_boxes.gradient_check import check_gradient
@@ -105,7 +106,7 @@ def serving(
         stack.callback(processes.close)
         # BLAS rounds differently on more threads, so a box that may be shared out always has one.
         if machine.chains > 1 and not all(box.vectorized for box in boxes):
-            stack.enter_context(transport.single_threaded())
+            stack.enter_context(single_threaded())
         routes: dict[Callback, Callback] = {}
         run = uuid.uuid4().hex
         transport.held[run] = dict(enumerate(boxes))  # workers that are threads need no copy

@@ -9,15 +9,14 @@ import sysconfig
 import threading
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from ppmh._threads import result_of
+from ppmh._threads import result_of, single_threaded
 from ppmh.black_boxes.box import BoxCall
 
 Token = tuple[str, int]  # a run, and one of its boxes
@@ -25,38 +24,6 @@ _RUNS_KEPT = 3  # an executor's workers outlive a run, and cannot be told that i
 held: OrderedDict[str, dict[int, BoxCall]] = OrderedDict()  # the boxes that this process has
 _pickling = threading.Lock()
 _TRACEBACK = "_worker_traceback"  # an attribute, since pickling drops the traceback itself
-
-
-class _SingleThreading:
-    """Holds BLAS and OpenMP to one thread while anyone needs it, then restores the caller's."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._limit: Any = None
-
-    @staticmethod
-    @functools.lru_cache(maxsize=1)
-    def _libraries(modules_loaded: int) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController()  # the search is slow, and only an import can change it
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit = self._libraries(len(sys.modules)).limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
-
-
-single_threaded = _SingleThreading()
 
 
 def _own_module(function: Any) -> ModuleType | None:

@@ -1,15 +1,12 @@
 """Burn-in and adaptation. When it ends, the transition is fixed."""
 
-import functools
 import math
-import threading
 import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
+from ppmh._threads import single_threaded
 from ppmh.engine.chains import Chains, Table
 from ppmh.graph import Array, Node
 from ppmh.graph.rewrites import cost
@@ -19,21 +16,6 @@ from ppmh.proposals.gradient import settings
 from ppmh.target.state import StateLayout
 
 _costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
-_blas_lock = threading.Lock()
-
-
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _adapting() -> Iterator[None]:
-    """BLAS threads gain nothing on these small matrices, and would spin beside the chains."""
-    with _blas_lock, _blas().limit(limits=1), np.errstate(all="ignore"):
-        yield
 
 
 def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
@@ -66,7 +48,6 @@ class WarmUp:
         self._schedule: Generator[int, Window, None] | None = None
         self._wanted: int | None = None
         self._recent: Array | None = None
-        _blas()  # its search of the loaded libraries is not sampling time
 
     @property
     def done(self) -> int:
@@ -94,8 +75,8 @@ class WarmUp:
         chains.at_rest = False
         earlier = self.earlier + full.length
         chains.remaining = None if self.tune is None else self.tune - earlier
-        if self.tune != 0:
-            with _adapting():
+        if self.tune != 0:  # on small matrices, BLAS threads would only spin beside the chains
+            with single_threaded(), np.errstate(all="ignore"):
                 self._ask(full)
         if chains.remaining == 0:
             self.cut_short()
@@ -135,7 +116,7 @@ class WarmUp:
 
     def _finish(self) -> None:
         if self._recent is not None:
-            with _adapting():
+            with single_threaded(), np.errstate(all="ignore"):
                 self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.kernel.layout)
         self.chains[self.chains.plan.kernel.tuning] = False
         self.finished, self._recent = True, None
