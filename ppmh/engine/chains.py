@@ -22,6 +22,7 @@ _OVERDUE_SECONDS = 2.0  # a black box can turn slow in the middle of a block
 _WORTH_A_THREAD = 2e-4  # seconds of work
 
 Arrays = Sequence[Array | None]
+Snapshot = tuple[dict[str, Any], list[Array]]  # what JSON can hold, and the arrays
 Outcome = tuple[int, BaseException | None]  # the rows finished, and what stopped the rest
 
 
@@ -75,12 +76,13 @@ class Chains:
     def table(self, nodes: Iterable[Node], rows: int) -> Table:
         return Table({node: self.empty(node, rows) for node in dict.fromkeys(nodes)}, rows)
 
-    def inputs(self) -> list[Array]:
-        """Return a copy of the chains' whole state, by value."""
-        return [self[node] for node in self.plan.program.inputs]
+    def snapshot(self) -> Snapshot:
+        """Return a copy of the chains' whole state."""
+        return {"rng": self.rng.bit_generator.state}, [self[x] for x in self.plan.program.inputs]
 
-    def restore(self, inputs: Sequence[Array]) -> None:
-        for node, value in zip(self.plan.program.inputs, inputs, strict=True):
+    def restore(self, fields: Mapping[str, Any], arrays: Iterable[Array]) -> None:
+        self.rng.bit_generator.state, self.at_rest = fields["rng"], True
+        for node, value in zip(self.plan.program.inputs, arrays, strict=True):
             self[node] = value
 
     def _evaluate(self, probes: Sequence[Node] = ()) -> list[Array]:

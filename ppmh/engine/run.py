@@ -2,13 +2,13 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from ppmh._progress import Progress
 from ppmh.engine import memory_limit as memory
-from ppmh.engine.chains import Chains, Table
+from ppmh.engine.chains import Chains, Snapshot, Table
 from ppmh.engine.settings import Settings
 from ppmh.engine.warm_up import WarmUp
 from ppmh.graph import Array, Node
@@ -49,6 +49,16 @@ class Run:
         self.chains[self.plan.recording] = self.settings.keeps_warm_up
         self.chains.at_rest = self.is_started = True
         self.on_rest()
+
+    def snapshot(self) -> Snapshot:
+        """Return the place of a run that is at rest. The rows of its tables are not included."""
+        fields, arrays = self.warm_up.snapshot()
+        return fields | {"started": True, "attrs": self.attrs(), "draws": self.table.filled}, arrays
+
+    def restore(self, fields: Mapping[str, Any], arrays: Iterable[Array]) -> None:
+        self.warm_up.restore(fields, arrays)
+        self.table.filled, self.is_started = fields["draws"], True
+        self.began -= fields["attrs"]["sampling_time"]
 
     def _rest(self) -> None:
         for name, strayed in self.plan.strayed.items():

@@ -2,12 +2,13 @@
 
 import math
 import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ppmh._threads import single_threaded
-from ppmh.engine.chains import Chains, Table
+from ppmh.engine.chains import Chains, Snapshot, Table
 from ppmh.graph import Array, Node
 from ppmh.graph.rewrites import cost
 from ppmh.proposals.adaptation.schedule import Window
@@ -66,13 +67,22 @@ class WarmUp:
             self.chains.fill(window, int(min(window.length, stop - self.earlier)))
             if window.filled < window.length:
                 return
+            self.chains.at_rest = False  # until the proposals have adapted
             self.on_window()
             self.adapt()
+
+    def snapshot(self) -> Snapshot:
+        """Return the chains' state, and their place in the present window."""
+        fields, arrays = self.chains.snapshot()
+        return fields | {"window_rows": self.window.filled}, arrays
+
+    def restore(self, fields: Mapping[str, Any], arrays: Iterable[Array]) -> None:
+        self.window.filled = fields["window_rows"]
+        self.chains.restore(fields, arrays)
 
     def adapt(self) -> None:
         """Show the full window to the proposals, and open the next one."""
         chains, plan, full = self.chains, self.chains.plan, self.window
-        chains.at_rest = False
         earlier = self.earlier + full.length
         chains.remaining = None if self.tune is None else self.tune - earlier
         if self.tune != 0:  # on small matrices, BLAS threads would only spin beside the chains

@@ -174,7 +174,7 @@ def test_warm_up_can_go_one_iteration_at_a_time(tune):
                 warm_up.advance(iterations)
                 calls += 1
             assert calls == (max(warm_up.done, 1) if iterations else 1)
-            return chains.inputs(), warm_up.done, warm_up.sweeps
+            return chains.snapshot()[1], warm_up.done, warm_up.sweeps
 
     np.testing.assert_equal(final_state(1), final_state(None))
 

@@ -9,7 +9,7 @@ import itertools
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -107,34 +107,24 @@ class Checkpoint:
         self._witnesses.restore(state.meta["witnesses"], arrays)
         self._check_functions(boxes=True)  # first, since the replay may call them
         run.reserve(state.meta["draws"])
-        rows = dict.fromkeys(run.recorded, 0)
         for entry in self._stored:
-            window = run.warm_up.window
+            window, meta = run.warm_up.window, entry.meta
             if entry.kind == "window":  # its draws, if they are kept, come next
-                window.filled = self._load(window, self._watched(), window.filled, entry.arrays)
+                self._load(window, self._watched(), meta["first"], entry.arrays)
             elif entry.kind == "adaptation":
-                if entry.meta["length"] != window.length:
+                if meta["window_rows"] != window.length:
                     raise self._mismatch("a different warm-up")
-                window.filled = window.length
-                run.chains.restore(entry.arrays)
-                run.chains.rng.bit_generator.state = entry.meta["rng"]
+                run.warm_up.restore(meta, entry.arrays)
                 run.warm_up.adapt()
             elif entry.kind == "draws":
-                group = entry.meta["group"]
-                nodes = list(run.recorded[group.removeprefix("warmup_")].values())
-                if group in rows:
-                    rows[group] = self._load(run.table, nodes, rows[group], entry.arrays)
-                else:
-                    self._load(
-                        window, nodes, entry.meta["first"] - run.warm_up.earlier, entry.arrays
-                    )
-        self._window_rows = run.warm_up.window.filled = state.meta["window_rows"]
-        self._draws = run.table.filled = state.meta["draws"]
-        run.chains.restore(list(arrays))
-        run.chains.rng.bit_generator.state = state.meta["rng"]
+                group = meta["group"].removeprefix("warmup_")
+                table, skip = (
+                    (run.table, 0) if group == meta["group"] else (window, run.warm_up.earlier)
+                )
+                self._load(table, run.recorded[group].values(), meta["first"] - skip, entry.arrays)
+        run.restore(state.meta, arrays)
         self._check_functions(boxes=False)
-        run.began -= state.meta["attrs"]["sampling_time"]
-        run.chains.at_rest = run.is_started = True
+        self._window_rows, self._draws = run.warm_up.window.filled, run.table.filled
         self._place, self._due = self._where(), time.monotonic() + SAVE_SECONDS
 
     def _check_functions(self, boxes: bool) -> None:
@@ -142,14 +132,13 @@ class Checkpoint:
             raise self._mismatch(f"a different model or data: {function} gave other results")
 
     def _load(
-        self, table: Table, nodes: Sequence[Node], first: int, arrays: Sequence[Array]
-    ) -> int:
+        self, table: Table, nodes: Collection[Node], first: int, arrays: Sequence[Array]
+    ) -> None:
         end = first + arrays[0].shape[1]
         if len(nodes) != len(arrays) or end > table.length:
             raise self._mismatch("a different warm-up")
         for node, array in zip(nodes, arrays, strict=True):
             table.records[node][:, first:end] = array
-        return end
 
     def _watched(self) -> list[Node]:
         """Return what the proposals will see of this window."""
@@ -160,8 +149,8 @@ class Checkpoint:
         """Add the rows that are new since the last call to the pending entries."""
         run, window = self.run, self.run.warm_up.window
         new = range(self._window_rows, window.filled)
-        for _, arrays in _pieces(window, self._watched(), new):
-            self._pending.append(Entry("window", {}, [x.copy() for x in arrays]))
+        for first, arrays in _pieces(window, self._watched(), new):
+            self._pending.append(Entry("window", {"first": first}, [x.copy() for x in arrays]))
         parts = [("", run.table, range(self._draws, run.table.filled), 0)]
         if run.warm_up.keep:
             parts.append(("warmup_", window, new, run.warm_up.earlier))
@@ -172,11 +161,8 @@ class Checkpoint:
         self._window_rows, self._draws = window.filled, run.table.filled
 
     def _end_window(self) -> None:
-        chains = self.run.chains
-        chains.at_rest = False  # until the proposals have adapted, as this entry says
         self._queue_rows()
-        meta = {"length": self.run.warm_up.window.length, "rng": chains.rng.bit_generator.state}
-        self._pending.append(Entry("adaptation", meta, chains.inputs()))
+        self._pending.append(Entry("adaptation", *self.run.warm_up.snapshot()))
         self._window_rows = 0
         self._witnesses.forget_proposals()
 
@@ -197,21 +183,13 @@ class Checkpoint:
 
     def _begin_save(self) -> None:
         self._await_writer()
-        run, chains = self.run, self.run.chains
+        chains = self.run.chains
         if not chains.at_rest or self._where() == self._place:
             return
-        chains.at_rest = False
+        chains.at_rest = False  # so that Ctrl-C waits until the rows and the state are both queued
         self._queue_rows()
-        sizes, calls = self._witnesses.snapshot()
-        meta = {
-            "started": True,
-            "attrs": run.attrs(),
-            "draws": self._draws,
-            "window_rows": self._window_rows,
-            "rng": chains.rng.bit_generator.state,
-            "witnesses": sizes,
-        }
-        self._submit(Entry("state", meta, [*calls, *chains.inputs()]), self._where())
+        (meta, arrays), (sizes, calls) = self.run.snapshot(), self._witnesses.snapshot()
+        self._submit(Entry("state", meta | {"witnesses": sizes}, calls + arrays), self._where())
         chains.at_rest = True
 
     def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:
