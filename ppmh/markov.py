@@ -112,7 +112,8 @@ def _eliminate_sparse(moves: Any) -> Array:
         moves = moves - sparse.diags_array(moves.diagonal())
         moves.data = moves.data.clip(_RAREST)
         links = moves + moves.T
-        rank = np.diff(links.indptr) + rng.random(links.shape[0])  # few neighbours add few moves
+        # States with few neighbours go first, since removing them adds few moves.
+        rank = np.diff(links.indptr) + rng.random(links.shape[0])
         gone = rank < np.minimum.reduceat(rank[links.indices], links.indptr[:-1])
         exits, rest = moves[gone], moves[~gone]
         visits = rest[:, gone] @ sparse.diags_array(1 / exits.sum(axis=1))
@@ -182,7 +183,7 @@ class MarkovChain:
         from scipy import sparse
 
         law = _normalised(_weights("p", p, len(self.states)))
-        # Staying put is left out, or every law would pass for a chain that seldom moves.
+        # Ignore the diagonal: for a chain that seldom moves, any distribution is nearly unchanged.
         moves = self._moves - sparse.diags_array(self._moves.diagonal())
         inflow, outflow = law @ moves, law * moves.sum(axis=1)
         return bool(np.allclose(inflow, outflow, rtol=_TOLERANCE, atol=1e-15 * moves.max()))

@@ -87,7 +87,7 @@ class BoxCall(Borrower):
         needed, *arguments = node.inputs
         found = {at: x for at, x in zip(self.varying, arguments, strict=False) if x.is_constant}
         if len(found) == len(arguments):
-            found.popitem()  # one argument must remain, to count the rows by
+            found.popitem()  # one argument must remain, to give the number of rows
         if not found:
             return None
         rest = [x for at, x in zip([*self.varying, -1], arguments, strict=False) if at not in found]
@@ -104,7 +104,7 @@ class BoxCall(Borrower):
 
     def __call__(self, *rows: Array) -> Any:
         function, results, scalar = self.function, [], not self.shape
-        try:  # on copies, so that an error can report the point as it was given
+        try:  # the function gets copies, so that an error can report the original point
             if self.vectorized:
                 return self.checked(self._apply([x.copy() for x in rows]), (len(rows[0]),))
             if len(rows) == 1 and not (self.constants or self.noisy):
@@ -114,7 +114,7 @@ class BoxCall(Borrower):
             for result in calls:
                 plain = scalar and isinstance(result, float)
                 results.append(result if plain else self.checked(result, ()))
-            if len(results) < len(rows[0]):  # `map` takes this exception for its own end
+            if len(results) < len(rows[0]):  # `map` ends quietly if the function raises this
                 raise RuntimeError(f"The {self} raised StopIteration.")
             return results
         except Exception as error:
@@ -123,7 +123,7 @@ class BoxCall(Borrower):
                 and not self._copies_constants
                 and re.search("read-?only", f"{error}")
             ):
-                self._copies_constants = True  # it writes to an input, so it needs its own
+                self._copies_constants = True  # it writes to its data: call it again with copies
             else:
                 place = rows if self.vectorized else [array[len(results)] for array in rows]
                 error.add_note(f"This happened in the {self} at {self.describe(place)}")
@@ -257,7 +257,7 @@ class BoxGradient(BoxCall):
         )
 
     def _readings(self, result: Any) -> list[Sequence[Any]]:
-        """Return the ways to read a result: inputs with no derivative may have no entry in it."""
+        """Return the ways to split a result by input. It may leave out data and integers."""
         readings: list[Sequence[Any]] = []
         # A vectorized array's first axis could be the chains or the inputs, so it is not split.
         splits = isinstance(result, list | tuple) or (not self.vectorized and np.ndim(result) > 0)
@@ -296,6 +296,16 @@ def BlackBox(
             `shape + input.shape`; a tuple if there are several. Data and integers need none.
         rng: Whether to pass a NumPy generator as `rng=`, so that noise repeats with the seed.
         vectorized: Whether every argument and result has a first axis with a row per chain.
+
+    Examples:
+        >>> import numpy as np, ppmh as pm
+        >>> with pm.Model():
+        ...     rate = pm.Exponential("rate", 1)
+        ...     curve = pm.BlackBox(lambda r: np.exp(-r * np.arange(3)), rate, shape=3)
+        ...     y = pm.Normal("y", curve, 0.05, observed=[1.0, 0.6, 0.37])
+        ...     result = pm.sample(random_seed=1, quiet=True)
+        >>> round(float(result.posterior["rate"].mean()), 1)
+        0.5
     """
     if not callable(fn) or not inputs:
         raise TypeError("BlackBox takes a function, then at least one input: BlackBox(fn, x).")

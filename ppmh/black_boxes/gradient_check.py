@@ -5,7 +5,7 @@ import numpy as np
 from ppmh.black_boxes.box import BoxGradient
 from ppmh.graph import Array
 
-_STEPS = (1e-6, 1e-4, 1e-3)  # the longer ones get past a solver's own error or single precision
+_STEPS = (1e-6, 1e-4, 1e-3)  # a solver's error or single precision needs the longer ones
 _TOLERANCE = 0.02
 _MOST_ELEMENTS = 50  # each costs two calls, so of a longer input only a spread is checked
 
@@ -13,7 +13,7 @@ _MOST_ELEMENTS = 50  # each costs two calls, so of a longer input only a spread 
 def check_gradient(gradient: BoxGradient, row: list[Array]) -> bool:
     """Raise if the gradient is wrong at one point, given as arguments of a single row.
 
-    Return whether the point was telling. It is not where a derivative is zero, as at a mode.
+    Return whether the check was conclusive. It is not where a derivative is zero, as at a mode.
     """
     (claimed,) = gradient(*row)
     value = np.ravel(gradient.box(*row))
@@ -24,14 +24,14 @@ def check_gradient(gradient: BoxGradient, row: list[Array]) -> bool:
         for index in np.ndindex(shape)
     ]
     chosen = np.linspace(0, len(places) - 1, min(len(places), _MOST_ELEMENTS)).astype(int)
-    telling = True
+    conclusive = True
     for column in chosen:
         argument, index = places[column]
         stated = claimed[:, column]
         for step in _STEPS:
             slopes, rounding = _slopes(gradient, row, value, argument, index, step)
             if not np.isfinite(slopes).all():
-                telling = False
+                conclusive = False
                 break
             # At a kink, anything between the slopes on either side is a right answer.
             low, high, size = slopes.min(axis=0), slopes.max(axis=0), np.abs(slopes).max(axis=0)
@@ -40,7 +40,7 @@ def check_gradient(gradient: BoxGradient, row: list[Array]) -> bool:
             if step == _STEPS[0]:
                 found, worst = slopes.mean(axis=0), wrong.argmax()
             if not wrong.any():
-                telling &= bool(((low > slack) | (high < -slack)).any())
+                conclusive &= bool(((low > slack) | (high < -slack)).any())
                 break
         else:
             name = gradient.names[gradient.varying[argument]] + (f"{list(index)}" if index else "")
@@ -50,7 +50,7 @@ def check_gradient(gradient: BoxGradient, row: list[Array]) -> bool:
                 f"{stated[worst]:.6g} for the derivative{output} by {name}, but finite differences "
                 f"give {found[worst]:.6g}. Correct `grad`, or leave it out."
             )
-    return telling
+    return conclusive
 
 
 def _slopes(

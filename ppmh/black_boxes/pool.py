@@ -18,9 +18,9 @@ from ppmh.compiler.machine import Borrower
 from ppmh.graph import Array
 
 _log = logging.getLogger("ppmh")
-_LEAST_SHARE = 3e-4  # seconds of calls that repay a message each way
-_SECONDS_PER_BYTE = 4e-9  # what arguments and results add to that
-_START_UP = 0.3  # seconds; workers start once slow calls have taken as long as starting does
+_LEAST_SHARE = 3e-4  # seconds; a worker's share must take longer than its messages
+_SECONDS_PER_BYTE = 4e-9  # the further cost of sending arguments and results
+_START_UP = 0.3  # seconds to start a worker; they start once slow calls have cost that much
 _ONE_THREAD = dict.fromkeys(
     [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR")]
     + ["VECLIB_MAXIMUM_THREADS"],
@@ -45,7 +45,7 @@ class WorkerDied(RuntimeError):
 class _Worker:
     """A fresh interpreter and a pipe to it.
 
-    A pool's relay threads would wait for the GIL while this process computes its own share.
+    A pool would be slower: its threads wait for the GIL while this process computes its share.
     """
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class _Worker:
             raise self._death() from None
 
     def receive(self) -> Any:
-        # Its children may keep the pipe open, so that only the process itself shows a death.
+        # A dead worker's children may keep the pipe open, so the process is checked too.
         while not wait([self.pipe], timeout=1.0):
             if not self.process.is_alive():
                 raise self._death()
@@ -121,7 +121,7 @@ class SharedCalls(Borrower):
     """Calls a box here and times it. Once that pays, workers take a share of each batch.
 
     Sampling goes on while they start. Each first repeats a call that was made here, and gets
-    work only if it agrees: a box may rest on state that does not travel.
+    work only if it agrees: a box may depend on state that pickling leaves behind.
     """
 
     def __init__(self, box: BoxCall, token: Token, processes: Processes) -> None:
@@ -171,7 +171,7 @@ class SharedCalls(Borrower):
         return results
 
     def _prepare(self, rows: Any, results: Any) -> None:
-        """Start the workers, once the box has been slow for long enough and can travel."""
+        """Start the workers, once the box has been slow for long enough and can be pickled."""
         requested = self.processes.requested
         self._slow_seconds += self._cost * len(results)
         due = self._slow_seconds > (_START_UP / 6 if requested else _START_UP)
@@ -192,7 +192,7 @@ class SharedCalls(Borrower):
             self.processes.start()
 
     def _ready_workers(self) -> list[_Worker]:
-        """Return the workers that have the box, and move the others along without waiting."""
+        """Return the workers that have the box, and send it to idle ones, without waiting."""
         assert self._trial
         for worker in self.processes.workers:
             # `poll` would raise on Windows if the worker has died.

@@ -64,7 +64,7 @@ class _ExecutorCalls(Callback):
 
 
 class _CheckedFirst(Callback):
-    """Checks a gradient at the start, and at the next points if that one cannot tell."""
+    """Checks a gradient at the first point, and at the next few if that was inconclusive."""
 
     def __init__(self, gradient: BoxGradient, calls: Callback) -> None:
         self.gradient, self.calls = gradient, calls
@@ -76,10 +76,10 @@ class _CheckedFirst(Callback):
             row = [x[:1] for x in rows]
             if not (self._last and all(map(np.array_equal, row, self._last))):
                 if isinstance(self.calls, _ExecutorCalls):
-                    (telling,) = self.calls.run(check_gradient, [[row]])
+                    (conclusive,) = self.calls.run(check_gradient, [[row]])
                 else:
-                    telling = check_gradient(self.gradient, row)
-                self._checks_left, self._last = 0 if telling else self._checks_left - 1, row
+                    conclusive = check_gradient(self.gradient, row)
+                self._checks_left, self._last = 0 if conclusive else self._checks_left - 1, row
         return self.calls(*rows)
 
 
@@ -89,8 +89,8 @@ def serving(
 ) -> Iterator[None]:
     """Route the machine's calls of black boxes for the length of a run.
 
-    `requested` says that the user chose `cores`. Otherwise workers take only those boxes for
-    which nobody could tell the difference.
+    `requested` says that the user chose `cores`. Otherwise a box goes to workers only if its
+    calls do not change its own state.
     """
     if executor is not None and not callable(getattr(executor, "submit", None)):
         raise TypeError(

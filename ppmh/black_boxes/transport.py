@@ -59,7 +59,7 @@ def pack(box: BoxCall) -> bytes:
     """Pickle a box with the globals that it uses, as they are now.
 
     Importing the user's module afresh would lose what was assigned since, and a cluster may not
-    have it. That is left for modules whose globals cannot be pickled, such as a library's handle.
+    have it. It is imported only if its globals cannot be pickled, such as a library's handle.
     """
     import cloudpickle
 

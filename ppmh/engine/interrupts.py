@@ -11,7 +11,7 @@ from ppmh.engine.chains import Chains
 
 
 def _is_in_callback(frame: FrameType | None) -> bool:
-    """Whether an exception would be caught on its way to compiled code, which cannot pass it on."""
+    """Whether this runs inside `Calls`, which catches an exception before compiled code sees it."""
     while frame and (frame := frame.f_back):
         if frame.f_code is Calls.__call__.__code__:
             return True

@@ -19,6 +19,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppmh as pm
+from ppmh._threads import single_threaded
 from ppmh.black_boxes import pool as processes
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 7, "chains": 4}
@@ -334,6 +335,16 @@ def test_blas_threads_do_not_multiply(tmp_path):
         assert threadpool_info() == before
     assert len(marks(tmp_path)) > 1
     assert sum(max(map(int, lines)) for lines in marks(tmp_path).values()) <= 4
+
+
+def test_overlapping_limits_restore_the_callers_threads():
+    with threadpool_limits(2):
+        before, first, second = threadpool_info(), single_threaded(), single_threaded()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert {x["num_threads"] for x in threadpool_info() if x["user_api"] == "blas"} == {1}
+        second.__exit__(None, None, None)
+        blas = [x for x in before if x["user_api"] == "blas"]
+        assert [x for x in threadpool_info() if x["user_api"] == "blas"] == blas
 
 
 def run_script(folder, script):

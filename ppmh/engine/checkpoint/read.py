@@ -1,4 +1,4 @@
-"""The entries that hold a result. They need no model, and every release reads them."""
+"""Reads the draws in a checkpoint. This needs no model, and works for files of every release."""
 
 import os
 from collections.abc import Mapping
@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.engine.checkpoint.store import Entry, Store
+from ppmh.engine.checkpoint.store import FileEntry, Store
 from ppmh.results.inference_data import SAMPLE_DIMS, dataset, inference_data
 
 
-def group_entry(name: str, group: Any) -> Entry:
+def group_entry(name: str, group: Any) -> FileEntry:
     """Describe a dataset that has no draws yet: its variables, dimensions and labels."""
     variables = {key: list(x.dims) for key, x in group.data_vars.items()}
     labelled = [dim for dim in group.coords if dim not in SAMPLE_DIMS]
     arrays = [group[key].values for key in (*variables, *labelled)]
     plain = [x.astype(str) if x.dtype == object else x for x in arrays]
-    return Entry("group", {"group": name, "variables": variables, "coords": labelled}, plain)
+    return FileEntry("group", {"group": name, "variables": variables, "coords": labelled}, plain)
 
 
-def _joined(described: Entry, blocks: list[list[Any]], attrs: Mapping[str, Any]) -> Any:
+def _joined(described: FileEntry, blocks: list[list[Any]], attrs: Mapping[str, Any]) -> Any:
     variables = described.meta["variables"]
     arrays = dict(zip(variables, described.arrays, strict=False))
     coords = dict(zip(described.meta["coords"], described.arrays[len(variables) :], strict=True))
@@ -32,8 +32,17 @@ def _joined(described: Entry, blocks: list[list[Any]], attrs: Mapping[str, Any])
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Any:
-    """Return the draws in a checkpoint as ArviZ inference data, even while its run goes on."""
-    described: dict[str, Entry] = {}
+    """Return the draws in a checkpoint as ArviZ inference data, even while its run goes on.
+
+    Examples:
+        >>> import tempfile, ppmh as pm
+        >>> with tempfile.TemporaryDirectory() as folder, pm.Model():
+        ...     x = pm.Normal("x")
+        ...     result = pm.sample(random_seed=1, quiet=True, checkpoint=f"{folder}/fit.ppmh")
+        ...     pm.read_checkpoint(f"{folder}/fit.ppmh").posterior["x"].shape
+        (4, 1000)
+    """
+    described: dict[str, FileEntry] = {}
     blocks: dict[str, list[list[Any]]] = {}
     with closing(Store(path, writing=False)) as store:
         if store.state is None:

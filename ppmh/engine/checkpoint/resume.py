@@ -17,7 +17,7 @@ from ppmh._errors import warn
 from ppmh.engine.chains import Table
 from ppmh.engine.checkpoint.fingerprint import fingerprints, kernel_structure, state_layout
 from ppmh.engine.checkpoint.read import group_entry
-from ppmh.engine.checkpoint.store import CheckpointWarning, Entry, Store
+from ppmh.engine.checkpoint.store import CheckpointWarning, FileEntry, Store
 from ppmh.engine.checkpoint.witnesses import Witnesses
 from ppmh.engine.run import Run
 from ppmh.graph import Array, Node
@@ -39,8 +39,8 @@ class Checkpoint:
             store.close()
             raise
         self.entropy = self._header.meta["settings"]["random_seed"] if self._header else None
-        self._pending: list[Entry] = []
-        self._window_rows = self._draws = 0  # those that are saved or pending
+        self._pending: list[FileEntry] = []
+        self._window_rows = self._draws = 0  # the rows that are saved or pending
         self._due, self._failing = 0.0, False
         self._place: tuple[int, ...] | None = None  # where the run was at the last save
         self._writer = ThreadPoolExecutor(1)
@@ -72,9 +72,9 @@ class Checkpoint:
 
     def _begin(self, identity: dict[str, Any]) -> None:
         self.store.count = 0  # a run that never found its start left nothing to keep
-        self._pending = [Entry("run", identity)]
+        self._pending = [FileEntry("run", identity)]
         self._pending += [group_entry(*named) for named in self.run.groups().items()]
-        self._submit(Entry("state", {"started": False, "attrs": self.run.attrs()}), None)
+        self._submit(FileEntry("state", {"started": False, "attrs": self.run.attrs()}), None)
         self._await_writer()
         self._due = 0.0
 
@@ -150,19 +150,19 @@ class Checkpoint:
         run, window = self.run, self.run.warm_up.window
         new = range(self._window_rows, window.filled)
         for first, arrays in _pieces(window, self._watched(), new):
-            self._pending.append(Entry("window", {"first": first}, [x.copy() for x in arrays]))
+            self._pending.append(FileEntry("window", {"first": first}, [x.copy() for x in arrays]))
         parts = [("", run.table, range(self._draws, run.table.filled), 0)]
         if run.warm_up.keep:
             parts.append(("warmup_", window, new, run.warm_up.earlier))
         for (prefix, table, rows, offset), group in itertools.product(parts, run.recorded):
             for first, arrays in _pieces(table, list(run.recorded[group].values()), rows):
                 meta = {"group": prefix + group, "first": offset + first}
-                self._pending.append(Entry("draws", meta, arrays))
+                self._pending.append(FileEntry("draws", meta, arrays))
         self._window_rows, self._draws = window.filled, run.table.filled
 
     def _end_window(self) -> None:
         self._queue_rows()
-        self._pending.append(Entry("adaptation", *self.run.warm_up.snapshot()))
+        self._pending.append(FileEntry("adaptation", *self.run.warm_up.snapshot()))
         self._window_rows = 0
         self._witnesses.forget_proposals()
 
@@ -189,10 +189,10 @@ class Checkpoint:
         chains.at_rest = False  # so that Ctrl-C waits until the rows and the state are both queued
         self._queue_rows()
         (meta, arrays), (sizes, calls) = self.run.snapshot(), self._witnesses.snapshot()
-        self._submit(Entry("state", meta | {"witnesses": sizes}, calls + arrays), self._where())
+        self._submit(FileEntry("state", meta | {"witnesses": sizes}, calls + arrays), self._where())
         chains.at_rest = True
 
-    def _submit(self, state: Entry, place: tuple[int, ...] | None) -> None:
+    def _submit(self, state: FileEntry, place: tuple[int, ...] | None) -> None:
         began, entries = time.monotonic(), self._pending.copy()
         longest = _LONGEST_WAIT * SAVE_SECONDS
         sizes = [sum(x.nbytes for x in entry.arrays) for entry in (state, *entries)]
@@ -203,17 +203,17 @@ class Checkpoint:
                 del self._pending[: len(entries)]
                 self._place, self._failing = place, False
             finally:
-                # Draws cost the same whenever they are written; only the state is written again.
+                # Spacing saves out saves only the time spent on the state, so measure that share.
                 repeated = (time.monotonic() - began) * sizes[0] / max(sum(sizes), 1)
                 self._due = began + min(max(SAVE_SECONDS, 50 * repeated), longest)
 
-        self._due = began + longest  # by then the chains wait for a disk that lags behind
+        self._due = began + longest  # if the write takes longer than this, the chains wait
         self._writing = self._writer.submit(write)
 
     def _await_writer(self) -> None:
         if (writing := self._writing) is None:
             return
-        wait([writing])  # if Ctrl-C ends this, the last save must wait again, or repeat entries
+        wait([writing])  # `_writing` is cleared afterwards, so a save after Ctrl-C waits too
         self._writing = None
         try:
             writing.result()

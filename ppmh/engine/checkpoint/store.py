@@ -34,7 +34,9 @@ class CheckpointWarning(UserWarning):
 
 
 @dataclass
-class Entry:
+class FileEntry:
+    """One row of the file's table."""
+
     kind: str
     meta: dict[str, Any] = field(default_factory=dict)
     arrays: Sequence[Array] = ()
@@ -100,7 +102,7 @@ class Store:
                 raise self._damaged(error) from None
             raise self.refusal(reason) from None
 
-    def _open(self, writing: bool) -> Entry | None:
+    def _open(self, writing: bool) -> FileEntry | None:
         """Return the state, or None if the file is empty."""
         db = self._db
         db.execute("BEGIN")
@@ -130,7 +132,7 @@ class Store:
             return None
         return self._db.execute("SELECT checksum FROM entries WHERE id = 0").fetchone()[0]
 
-    def _read(self, number: int) -> Entry:
+    def _read(self, number: int) -> FileEntry:
         rows = self._db.execute(_SELECT, (number,)).fetchall()
         if not rows or None in rows[0] or _checksum(number, *rows[0][:2]) != rows[0][2]:
             raise self._damaged(f"entry {number} is missing or altered")
@@ -138,16 +140,16 @@ class Store:
         stream, arrays = io.BytesIO(blob), []
         while stream.tell() < len(blob):
             arrays.append(np.lib.format.read_array(stream, allow_pickle=False))
-        return Entry(kind, json.loads(meta), arrays)
+        return FileEntry(kind, json.loads(meta), arrays)
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[FileEntry]:
         """Yield the entries that the state counts, in order."""
         for number in range(1, self.count + 1):
             with self._explained():
                 entry = self._read(number)
             yield entry
 
-    def _write(self, number: int, entry: Entry) -> int:
+    def _write(self, number: int, entry: FileEntry) -> int:
         stream, meta = io.BytesIO(), json.dumps(entry.meta)
         for array in entry.arrays:
             # NumPy writes an array with gaps many times more slowly.
@@ -158,7 +160,7 @@ class Store:
         self._db.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
         return checksum
 
-    def save(self, entries: Iterable[Entry], state: Entry) -> None:
+    def save(self, entries: Iterable[FileEntry], state: FileEntry) -> None:
         """Append the entries and replace the state: all of that, or else nothing."""
         db, count = self._db, self.count
         try:
