@@ -9,6 +9,7 @@ from safety.runs import QUIET, Density, assert_prefix, assert_same, boxed, lengt
 
 import ppmh as pm
 from ppmh.compiler import Machine
+from ppmh.engine.chains import Chains
 from ppmh.engine.plan import ADVANCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling was interrupted")
@@ -74,22 +75,22 @@ def test_ctrl_c_in_a_box_stops_within_the_iteration(swallows):
 
 @pytest.mark.parametrize("cores", [pytest.param(1, marks=pytest.mark.portable), 2])
 def test_ctrl_c_halts_compiled_code_and_the_run_resumes(cores, monkeypatch, tmp_path):
-    run, halts = Machine.run, []
+    run, start, halts, plans = Machine.run, Chains.start, [], []
 
     def endless(machine, entry, *arguments, **options):
         """Press Ctrl-C in a block that was left to another thread, once it cannot end by itself."""
         if entry == ADVANCE and threading.current_thread() is not threading.main_thread():
             halts.append(machine)
-            machine[plan.sweeps] = 10**15
+            machine[plans[0].sweeps] = 10**15
             threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
         return run(machine, entry, *arguments, **options)
 
     with pm.Model() as model:
         pm.StudentT("x", 5, shape=20)
     options = QUIET | {"model": model, "chains": 16, "cores": cores, "random_seed": 1, "thin": 999}
-    plan = pm.engine.plan.plan_for(model, None, 16, var_names=["x"])
     with monkeypatch.context() as patch:
         patch.setattr(Machine, "run", endless)
+        patch.setattr(Chains, "start", lambda x, at: plans.append(x.plan) or start(x, at))
         stopped = pm.sample(10_000, checkpoint=tmp_path / "run", **options)
     time.sleep(0.01)  # for the timer's thread to end
     assert len(halts) == 1
