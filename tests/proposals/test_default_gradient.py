@@ -258,3 +258,15 @@ def test_coupled_weights_whose_scales_span_many_orders():
     exact = scale_quantiles(evidence, stats.invgamma(4), top=1.0)
     for seed in range(4):
         assert_quantiles(fit(1000, model=model, random_seed=seed)["length"], exact)
+
+
+def test_lifetimes_on_a_covariate_in_raw_units_converge_on_every_seed():
+    """Some chains start where the log-density is below -1e100."""
+    rng = np.random.default_rng(11)
+    dose = rng.uniform(50, 120, 150)
+    hours = np.exp(8 - 0.03 * dose) * rng.weibull(2.5, 150)
+    with pm.Model():
+        scale = pm.math.exp(pm.Normal("level", 0, 10) + pm.Normal("slope", 0, 1) * dose)
+        pm.Weibull("hours", pm.HalfNormal("shape", 5), scale, observed=hours)
+        for seed in range(10):
+            assert_mixes(fit(500, random_seed=seed), "level", "slope", "shape")

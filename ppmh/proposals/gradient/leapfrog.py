@@ -25,8 +25,9 @@ class Leapfrog(Proposal):
     def setup(self, block: Block) -> None:
         block.require_continuous(self)
         target = block.target
-        self.log_density = sum((t.total for t in target.terms_of(block.coordinates)), as_node(0.0))
-        gradients = gradient(self.log_density, block.coordinates)
+        self.log_density = sum((term.total for term in target.terms), as_node(0.0))
+        changing = sum((t.total for t in target.terms_of(block.coordinates)), as_node(0.0))
+        gradients = gradient(changing, block.coordinates)
         exact = flatten(gradients)
         # Any function of position keeps the path reversible, so a NaN need not stop a chain.
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)

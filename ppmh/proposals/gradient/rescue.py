@@ -17,7 +17,6 @@ from ppmh.proposals.adaptation.statistics import chain_levels, lag_one_correlati
 from ppmh.proposals.elementwise.gibbs import known_range
 from ppmh.proposals.gradient import settings
 from ppmh.proposals.gradient.leapfrog import Leapfrog
-from ppmh.proposals.gradient.metric import fisher_scales
 
 
 def _most_entropy(unknown: Unknown) -> float:
@@ -43,15 +42,17 @@ def rescue(
     deficits = levels[leaders].min() - (levels + log_volumes + credit)
     for chain in lagging[deficits[lagging] > settings.LITTLE_MASS]:
         leader = tuner.rng.choice(np.flatnonzero(leaders))
-        x, g, now = (window[key][chain] for key in ("position", "gradient", "log_density"))
-        scales = fisher_scales(x - x.mean(axis=0), g - g.mean(axis=0), 1.0)
-        peak = now[-1] + _climb(tuner, path, chain, scales, levels[leader] - now[-1])
+        x = window["position"][chain]
+        own, leaders_reach = np.ptp(window["position"][[chain, leader]], axis=1)
+        shortfall = _climb(
+            tuner, path, chain, np.where(own > 0, own, leaders_reach), levels[leader]
+        )
         copied = [path.log_multiplier, path.metric.own]
-        if not peak >= levels[leader]:
+        if shortfall > 0:
             unseen = settings.UNSEEN_WIDTH * np.sum(
                 ~(lag_one_correlations(x[None]) < settings.SLOW)
             )
-            deficit = deficits[chain] - (peak - levels[chain]) - unseen
+            deficit = shortfall - log_volumes[chain] - credit - unseen
             if not (settled[chain] and deficit > settings.NO_MASS):
                 continue
             copied += target.coordinates
@@ -68,8 +69,8 @@ def _set(tuner: Tuner, node: Node, chain: int, value: Array) -> None:
     tuner[node] = values
 
 
-def _climb(tuner: Tuner, path: Leapfrog, chain: int, scales: Array, wanted: float) -> float:
-    """Return the log-density that a chain can gain uphill. It moves only to gain `wanted`."""
+def _climb(tuner: Tuner, path: Leapfrog, chain: int, scales: Array, level: float) -> float:
+    """Return how far below `level` a chain's climb ends. Unless it gets there, it stays put."""
     from scipy.optimize import minimize
 
     coordinates = path.block.coordinates
@@ -80,16 +81,17 @@ def _climb(tuner: Tuner, path: Leapfrog, chain: int, scales: Array, wanted: floa
         for node, part in zip(coordinates, np.split(start + scales * step, cuts), strict=True):
             _set(tuner, node, chain, part)
         height, slope = (x[chain] for x in tuner.refresh([path.log_density, path.gradient]))
-        return -height if np.isfinite(height) else np.inf, -scales * slope
+        if not np.isfinite(height):  # the line search gives up at infinity
+            height = -np.finfo(float).max / 2
+        # On a log scale, a wall that rises exponentially takes few steps.
+        return np.arcsinh(level - height), -scales * (slope / np.hypot(1, level - height))
 
     def stop(intermediate_result: dict[str, float]) -> None:
-        if depth - intermediate_result["fun"] >= wanted:
+        if intermediate_result["fun"] <= 0:
             raise StopIteration
 
-    depth, _ = place(origin := np.zeros(len(start)))
-    limit = {"maxfun": settings.MOST_CLIMBING_STEPS}
-    end = minimize(place, origin, jac=True, method="L-BFGS-B", callback=stop, options=limit).x
-    gain = depth - place(end)[0]
-    if not gain >= wanted:
+    origin, limits = np.zeros(len(start)), {"maxfun": settings.MOST_CLIMBING_STEPS, "gtol": 0}
+    end = minimize(place, origin, jac=True, method="L-BFGS-B", callback=stop, options=limits).x
+    if (shortfall := np.sinh(place(end)[0])) > 0:
         place(origin)
-    return gain
+    return shortfall
