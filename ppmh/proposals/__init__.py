@@ -7,10 +7,8 @@ from ppmh.proposals.given.custom import Custom
 from ppmh.proposals.given.random_walk import RandomWalk
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian, Langevin
 from ppmh.proposals.gradient_free.adaptive_walk import AdaptiveWalk
-from ppmh.proposals.gradient_free.crank_nicolson import CrankNicolson
 from ppmh.proposals.gradient_free.differential_evolution import DifferentialEvolution
-from ppmh.proposals.gradient_free.fitted import Fitted
-from ppmh.proposals.gradient_free.fitted_independence import FittedIndependence
+from ppmh.proposals.gradient_free.fitted import CrankNicolson, Fitted, FittedIndependence
 from ppmh.proposals.mixture import Mixture
 
 __all__ = [

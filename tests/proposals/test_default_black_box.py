@@ -86,9 +86,19 @@ def test_thin_curved_tails_get_their_share(standardise, size, chains):
 
 
 @pytest.mark.parametrize("options", [{"tune": 400}, {"tune": 400, "temperatures": 2}])
-def test_the_push_into_the_tails_ends_with_warm_up(options):
+def test_a_short_warm_up_on_a_curved_ridge_leaves_a_valid_kernel(options):
     draws, _ = sample(lambda x: normal(arc(x)), np.ones(2), 3000, **options)
     assert_moments(arc(draws), 0, 1)
+
+
+def test_a_ridge_that_winds_is_followed_to_its_ends():
+    def unwound(x):
+        t = x[..., 0]
+        return np.stack([t, 12 * (x[..., 1] - np.cos(2.5 * t))], axis=-1)
+
+    draws, _ = sample(lambda x: normal(unwound(x)), [0.1, 1.0], 2000)
+    assert_quantiles(unwound(draws), stats.norm.ppf, (0.02, 0.5, 0.98))
+    assert az.ess(np.abs(draws[..., 0])) > 400  # so that those limits are tight
 
 
 def test_an_ill_conditioned_normal_is_learned_from_its_log_density():
@@ -105,8 +115,10 @@ def test_a_poor_fit_costs_only_time():
 
         def warm_up(self, tuner):
             yield from super().warm_up(tuner)
-            fit = self.approximation
-            tuner[fit.centre], tuner[fit.scale] = tuner[fit.centre] + 0.5, 0.6 * tuner[fit.scale]
+            fit = self.surrogate
+            tuner[fit.centres] = tuner[fit.centres] + 0.5
+            tuner[fit.factors] = 0.6 * tuner[fit.factors]
+            tuner[fit.whitenings] = tuner[fit.whitenings] / 0.6
             tuner[self.too_light] = tuner[self.too_light] - 1.0
             tuner[self.log_scale] = -3.0
 

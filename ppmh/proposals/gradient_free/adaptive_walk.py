@@ -9,14 +9,15 @@ import numpy as np
 from ppmh import math as m
 from ppmh.graph import Array, Node, Noise, as_node
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
+from ppmh.proposals.adaptation.statistics import effective_sizes
 from ppmh.proposals.base import Block, Candidate, Proposal
-from ppmh.proposals.gradient_free.history import MANY, History
-from ppmh.proposals.gradient_free.scale_search import Scout
+from ppmh.proposals.gradient_free import settings
+from ppmh.proposals.gradient_free.history import History
+from ppmh.proposals.gradient_free.scale_search import ScaleSearch
+from ppmh.proposals.gradient_free.surrogate.student_mixture import inverse
 from ppmh.target.point import Point
 
 WALK, PROBE = 0, 1  # kinds of move; subclasses add their own
-_SHORT_STEPS = 0.15  # the share that is much shorter, for narrow places
-_PROBES = 0.12
 Leap = tuple[Node, Node, dict[str, Node]]
 
 
@@ -35,7 +36,7 @@ class AdaptiveWalk(Proposal):
         size = block.size
         self.target_accept = 0.234 + 0.2 / size
         self.best_scale = 2.38 / math.sqrt(size)  # for a normal posterior
-        self.scout = Scout(block)
+        self.search = ScaleSearch(block)
         self.factor = block.setting(np.eye(size))
         self.log_scale = block.setting(math.log(self.best_scale), per_chain=True)
         self.gain = block.setting(0.0)
@@ -61,12 +62,14 @@ class AdaptiveWalk(Proposal):
         position = self.block.position(point)
         chance, shortness = noise.random(2)
         probing = chance < self.probe_share
-        scale = m.exp(point[self.log_scale]) * m.clip(shortness / _SHORT_STEPS, 0.1, 1.0) ** 2
+        scale = m.exp(point[self.log_scale]) * m.clip(
+            (shortness / settings.SHORT_STEPS) ** 2, settings.SHORTEST_STEP, 1.0
+        )
         step = self.factor @ noise.standard_normal(position.shape)
-        step *= m.where(probing, 1e-3 * m.exp(point[self.log_scale]), scale)
-        walked = position + m.where(self.scout.active, point[self.scout.step(noise)], step)
+        step *= m.where(probing, settings.PROBE_LENGTH * m.exp(point[self.log_scale]), scale)
+        walked = position + m.where(self.search.active, point[self.search.step(noise)], step)
 
-        new, log_hastings, notes = self.leap(point, walked, probing | self.scout.active, noise)
+        new, log_hastings, notes = self.leap(point, walked, probing | self.search.active, noise)
         differs = m.isfinite(log_hastings) & (new != position).any()
         notes["kind"] = m.where(probing, PROBE, notes["kind"])
         moved = self.block.at(point, new, noise, differs)
@@ -94,7 +97,7 @@ class AdaptiveWalk(Proposal):
         return {
             self.log_scale: self.log_scale + self.nudge(candidate, probability, WALK),
             **{self.last_move[name]: value for name, value in move.items()},
-            **self.scout.learn(move["change"]),
+            **self.search.learn(move["change"]),
         }
 
     def watch(self, point: Point) -> dict[str, Node]:
@@ -106,16 +109,17 @@ class AdaptiveWalk(Proposal):
         }
 
     def warm_up(self, tuner: Tuner) -> Schedule:
-        scales, noise = yield from self.scout.run(tuner)
+        scales, noise = yield from self.search.run(tuner)
         typical = np.median(np.log(scales), axis=0)
         tuner[self.factor] = np.diag(np.exp(typical))
         tuner[self.log_scale] = math.log(self.best_scale) + (np.log(scales) - typical).mean(axis=1)
         if noise:
-            tuner[self.probe_share], tuner[self.ceiling] = _PROBES, max(math.erfc(noise / 2), 0.1)
+            tuner[self.probe_share] = settings.PROBES
+            tuner[self.ceiling] = max(math.erfc(noise / 2), settings.LEAST_CEILING)
         history = History(tuner, self.block.size, noise)
         while tuner.remaining != 0:
             length = history.next_length()
-            tuner[self.gain] = min(0.6, 3 / math.sqrt(length))
+            tuner[self.gain] = settings.GAIN / math.sqrt(length + settings.FIRST_WINDOW)
             history.add((yield length))
             if history.noisy:
                 self._measure_ceiling(tuner, history)
@@ -133,8 +137,9 @@ class AdaptiveWalk(Proposal):
     def _measure_ceiling(self, tuner: Tuner, history: History) -> None:
         probes = history.recent["probability"][history.recent["kind"] == PROBE]
         rate = (probes.sum() + 2 * tuner[self.ceiling]) / (probes.size + 2)
-        tuner[self.ceiling] = max(rate, 0.01)
-        if probes.size > 10 and probes.min() > 0.9:  # it was only a steep slope, far from the bulk
+        tuner[self.ceiling] = max(rate, settings.LEAST_CEILING)
+        # What looked like noise may have been a steep slope, far from the bulk.
+        if probes.size > settings.FIRST_WINDOW and probes.min() > 1 - settings.PROBES:
             tuner[self.ceiling], tuner[self.probe_share], history.noisy = 1.0, 0.0, False
 
     def refit(self, tuner: Tuner, history: History, effective: float, last: bool) -> None:
@@ -142,15 +147,15 @@ class AdaptiveWalk(Proposal):
 
     def draws_needed(self, tuner: Tuner, history: History) -> float:
         """Return the number of independent draws that a good fit takes."""
-        return 30 + 8 * self.block.size
+        return settings.WALK_DRAWS * (self.block.size + 2)
 
     def _has_enough(self, tuner: Tuner, history: History, sizes: Array) -> bool:
-        size = self.block.size
-        most = max((4000 + 2500 * size) / tuner.chains, 500 + 150 * size)
-        if history.calm < 0.4 * history.iterations:
+        each = max(settings.MOST_CALLS / tuner.chains, settings.MOST_ITERATIONS)
+        most = each * (self.block.size + 2)
+        if len(history.tips) or history.calm < (1 - settings.KEPT) * history.iterations:
             return history.iterations > 3 * most
-        slowest = np.quantile(sizes, 0.2)
-        needed = max(self.draws_needed(tuner, history), 12 * history.leaders.sum())
+        slowest = np.quantile(sizes, settings.SLOWEST)
+        needed = max(self.draws_needed(tuner, history), settings.WALK_DRAWS * history.leaders.sum())
         # A chain that lags may yet arrive. If it is in another mode, it stays there.
         waiting = not history.leaders.all() and history.iterations < most / 2
         return bool(slowest >= needed and not waiting) or history.iterations > most
@@ -161,26 +166,25 @@ class AdaptiveWalk(Proposal):
         log_scales = settled(history, "log_scale")
         typical = np.median(log_scales[history.leaders])
         offsets = log_scales - typical
-        whitening = np.linalg.inv(factor / np.abs(factor).max(axis=1, keepdims=True))
-        whitening /= np.abs(factor).max(axis=1)
-        sizes = history.effective_sizes(whitening)
+        whitening = inverse(factor)
+        draws = history.draws()
+        sizes = effective_sizes(draws @ whitening.T)
 
-        draws = history.draws(max(3000, 60 * size))
         centred = (draws - draws.mean(axis=1, keepdims=True)).reshape(-1, size) @ whitening.T
         moves = np.diff(draws[..., 0], axis=1).astype(bool).sum()
         weight = max(sizes.mean(), moves / size) if moves else 0.0
         weight /= weight + size + 2
-        implied = max(np.exp(2 * typical) / self.best_scale**2, 1e-12)  # by the step's length
+        implied = max(np.exp(2 * typical) / self.best_scale**2, settings.JITTER)  # by the steps
         seen = centred.T @ centred / len(centred)
-        seen = shrunk(seen, sizes.mean()) if size > MANY else seen
+        seen = shrunk(seen, sizes.mean()) if size > settings.MANY else seen
         cov = weight * seen + (1 - weight) * implied * np.eye(size)
-        if not np.isfinite(cov).all() or np.abs(factor).max() > 1e100:
+        if not np.isfinite(cov).all() or np.abs(factor).max() > settings.RUNAWAY:
             return sizes
-        change = np.linalg.cholesky(cov + 1e-10 * np.diag(np.diag(cov)))
+        change = np.linalg.cholesky(cov + settings.JITTER * np.diag(np.diag(cov)))
         tuner[self.factor] = factor @ change
         # Keep the step as long as it was, measured by the new covariance.
         log_scales += 0.5 * np.log(np.square(np.linalg.inv(change)).sum() / size)
-        lowest = math.log(0.15 * self.best_scale) if history.noisy else -np.inf
+        lowest = math.log(settings.NOISY_STEP * self.best_scale) if history.noisy else -np.inf
         highest = math.log(2 * self.best_scale) + np.maximum(offsets, 0)  # for a wider mode
         tuner[self.log_scale] = np.clip(log_scales, lowest, highest)
         return sizes
@@ -198,6 +202,6 @@ def shrunk(cov: Array, effective: float) -> Array:
 def settled(history: History, name: str) -> Array:
     """Return each chain's recent value of a log-length. Chains that nearly agree share one."""
     values = history.latest[name]
-    own = values[:, values.shape[1] // 3 :].mean(axis=1)
+    own = values[:, values.shape[1] // 2 :].mean(axis=1)
     typical = np.median(own[history.leaders])
     return np.where(np.abs(own - typical) < 1, typical, own)

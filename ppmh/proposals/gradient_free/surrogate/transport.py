@@ -1,11 +1,12 @@
-"""An invertible map that takes the skew, the bends and the funnels out of standardised draws.
+"""An invertible map that takes the skew, the bends and the funnels out of the draws.
 
-Each coordinate is first warped. The inverse hyperbolic sine (Johnson, 1949) spans the identity,
-the logarithm near a bound and heavy tails; the sine itself suits a range with two ends. After a
-linear turn, each is shifted by parabolas or splines in other coordinates and scaled by their
-exponentials. Those links form no cycle, so they can be undone.
+Each coordinate is first warped: the inverse hyperbolic sine (Johnson, 1949) spans the identity,
+the logarithm near a bound, and heavy tails; the sine itself suits a range with two ends. After a
+linear turn, each is shifted and scaled by functions of those before it. That part is triangular,
+so it can be undone one coordinate at a time.
 """
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,203 +15,126 @@ import numpy as np
 
 from ppmh import math as m
 from ppmh.graph import Array, Node, loop
-from ppmh.proposals.gradient_free.surrogate.links import curves, levels, link_sets, turn_to_bend
-from ppmh.proposals.gradient_free.surrogate.ridges import most_curves, ridges
-
-_UNWARPED = 1e3  # a softness that leaves a coordinate as it is
-_LARGEST_LINKED = 40
+from ppmh.proposals.adaptation.sinh_warp import inward, log_slope, outward
+from ppmh.proposals.gradient_free import settings
+from ppmh.proposals.gradient_free.surrogate import transport_terms as terms
 
 
-def _hyperbolic(values: Any, expands: Any, xp: Any) -> tuple[Any, Any]:
-    """Return the hyperbolic sine where `expands`, or else its inverse, and the log of the slope."""
-    size = xp.abs(values)
-    grown, root = xp.exp(xp.where(expands, size, 0.0)), xp.sqrt(1 + xp.square(size))
-    result = xp.where(expands, (grown - 1 / grown) / 2, xp.log(size + root))
-    return xp.sign(values) * result, xp.log(xp.where(expands, (grown + 1 / grown) / 2, 1 / root))
+def _warp(offset: Any, bend: Any, xp: Any) -> tuple[Any, Any]:
+    """Return the warped offset and the log of the slope. Minus the bend gives the inverse."""
+    size, shortens = xp.abs(bend), bend > 0
+    warped = xp.where(shortens, inward(offset, size, xp), outward(offset, size, xp))
+    return warped, -xp.sign(bend) * log_slope(xp.where(shortens, offset, warped), size, xp)
 
 
 @dataclass(frozen=True)
-class Straightening:
+class TransportMap:
     """The fields are arrays, with `xp=numpy`, or settings of the transition, with `ppmh.math`."""
 
     anchor: Any
-    softness: Any
-    expands: Any
+    bend: Any
     centre: Any
     spread: Any
-    turn: Any
     log_constant: Any  # the part of the log-Jacobian that is the same everywhere
+    linked: Any  # 1 if the fields below are used, or else 0
+    turn: Any
+    order: Any
     knots: Any  # [curve, parent]
-    bends: Any  # [curve and parent, child]
-    funnels: Any  # [parent, child]
-    depth: Any  # the longest path of links; with none there is no turn either
+    intercepts: Any
+    bends: Any  # [child, curve and parent]
+    funnels: Any  # [child, parent]
 
     @classmethod
-    def identity(cls, size: int) -> "Straightening":
-        zeros, eye, soft = np.zeros(size), np.eye(size), np.full(size, _UNWARPED)
-        unlinked = zeros[None], 0 * eye, 0 * eye, 0
-        return cls(zeros, soft, zeros != 0, zeros, 1 / soft, eye, 0.0, *unlinked)
+    def warp(cls, anchor: Array, bend: Array, centre: Array, spread: Array) -> "TransportMap":
+        """Return a map that treats each coordinate by itself."""
+        size = len(anchor)
+        knots, eye = np.zeros((1 + terms.curve_count(size), size)), np.eye(size)
+        links = eye, np.arange(size), knots, np.zeros(size), np.zeros((size, knots.size)), 0 * eye
+        return cls(anchor, bend, centre, spread, -np.log(spread).sum(), 0, *links)
 
-    def padded(self) -> "Straightening":
-        """Return the same map with as many curves as any, so that one program serves them all."""
-        curves, size = self.knots.shape
-        more = most_curves(size) - curves
-        knots = np.vstack([self.knots, np.zeros((more, size))])
-        return replace(
-            self, knots=knots, bends=np.vstack([self.bends, np.zeros((more * size, size))])
-        )
+    @classmethod
+    def standardising(cls, centre: Array, scale: Array) -> "TransportMap":
+        return cls.warp(centre, settings.UNWARPED / scale, 0 * centre, scale)
 
-    @property
-    def bent(self) -> Array:
-        """Whether each [parent, child] has a bend."""
-        return self.bends.reshape(-1, *self.funnels.shape).any(axis=0)
+    def forward(self, position: Any, xp: Any = np) -> tuple[Any, Any]:
+        """Return the mapped values, and the log of the Jacobian's determinant."""
+        unscaled, log_slopes = _warp(position - self.anchor, self.bend, xp)
+        warped = (unscaled - self.centre) / self.spread
+        log_jacobian = self.log_constant + log_slopes.sum(-1)
 
-    def linked(self, **fields: Array) -> "Straightening":
-        """Return the map with these links."""
-        new = replace(self, **fields)
-        links = new.bent | (new.funnels != 0)
-        depth, children = 0, links.any(axis=0)
-        while children.any():
-            depth, children = depth + 1, links[children].any(axis=0)
-        return replace(new, depth=depth)
-
-    def turned(self, further: Array) -> "Straightening":
-        constant = self.log_constant + np.linalg.slogdet(further)[1]
-        return replace(self, turn=self.turn @ further, log_constant=constant)
-
-    def _links(self, turned: Any, xp: Any) -> tuple[Any, Any]:
-        return curves(turned, self.knots, xp) @ self.bends, levels(turned, xp) @ self.funnels
-
-    def forward(self, y: Any, xp: Any = np) -> tuple[Any, Any]:
-        """Return the straightened values, and the log of the Jacobian's determinant."""
-        warped, log_slopes = _hyperbolic((y - self.anchor) / self.softness, self.expands, xp)
-        unlinked = [(warped - self.centre) / self.spread, log_slopes.sum(-1) + self.log_constant]
-
-        def linked(*_: Any) -> list[Any]:
-            turned = unlinked[0] @ self.turn
-            shift, log_scale = self._links(turned, xp)
-            return [(turned - shift) * xp.exp(-log_scale), unlinked[1] - log_scale.sum(-1)]
+        def link(*_: Any) -> list[Any]:
+            turned = warped @ self.turn
+            shift = self.intercepts + terms.features(turned, self.knots, xp) @ self.bends.T
+            log_scale = terms.levels(turned, xp) @ self.funnels.T
+            return [(turned - shift) * xp.exp(-log_scale), log_jacobian - log_scale.sum(-1)]
 
         if xp is np:
-            straight, log_jacobian = linked() if self.depth else unlinked
+            mapped, total = link() if self.linked else (warped, log_jacobian)
         else:
-            straight, log_jacobian = loop(m.minimum(self.depth, 1), unlinked, linked)
-        return straight, log_jacobian
+            mapped, total = loop(self.linked, [warped, log_jacobian], link)
+        return mapped, total
 
-    def backward(self, straight: Node, unturn: Node) -> Node:
+    def backward(self, mapped: Node, unturn: Node) -> Node:
         """Undo `forward`, given the inverse of `turn`."""
 
-        def one_generation(_: Node, state: list[Node]) -> list[Node]:
-            shift, log_scale = self._links(state[0], m)
-            return [straight * m.exp(log_scale) + shift]
+        def undo(place: Node, state: list[Node]) -> list[Node]:
+            child, (turned,) = self.order[place], state
+            features = terms.features(turned, self.knots, m)
+            shift = self.intercepts[child] + self.bends[child] @ features
+            scale = m.exp(self.funnels[child] @ terms.levels(turned, m))
+            return [m.where(np.arange(mapped.size) == child, shift + scale * mapped, turned)]
 
-        turned = loop(self.depth, [straight], one_generation)
-        (warped,) = loop(m.minimum(self.depth, 1), turned, lambda _, x: [x[0] @ unturn])
-        ratio, _ = _hyperbolic(self.centre + self.spread * warped, ~self.expands, m)
-        return self.anchor + self.softness * ratio
+        turned = loop(self.linked * mapped.size, [mapped], undo)
+        (warped,) = loop(self.linked, turned, lambda _, x: [x[0] @ unturn])
+        return self.anchor + _warp(self.centre + self.spread * warped, -self.bend, m)[0]
 
 
-def candidates(
-    draws: Array, zero: Array, effective: float, frontier: Array
-) -> Iterator[tuple[Straightening, int]]:
-    """Yield maps that may suit standardised draws, each with its number of parameters.
-
-    `zero` is where the original coordinates are zero. `frontier` holds the outermost draws.
-    """
-    size = draws.shape[1]
-    plain = list(
-        _linked(Straightening.identity(size), draws, frontier, effective, 0, may_turn=True)
-    )
-    yield from plain
-    unlinked = ~(plain[0][0].bent | (plain[0][0].funnels != 0)).any(axis=0)
-    anchor, softness, expands = _best_warps(draws, effective)
-    skewed, none, signed = softness < _UNWARPED, np.zeros(size, bool), _gaps(draws, zero) > 0
-    seen = {none.tobytes() * 2}
-    for fitted, logged in [(skewed, none), (skewed & ~signed, signed), (skewed & unlinked, none)]:
-        if (key := fitted.tobytes() + logged.tobytes()) in seen:
+def candidate_maps(
+    draws: Array, outermost: Array, effective: float
+) -> Iterator[tuple[TransportMap, int]]:
+    """Yield maps that may suit the draws, each with its number of parameters."""
+    size, scale = draws.shape[1], draws.std(axis=0)
+    anchor, bend, skewed = _best_warps(draws, effective)
+    # A product of positive unknowns is linear in their logs, whatever each looks like alone.
+    gap = np.maximum(draws.min(axis=0), -draws.max(axis=0))
+    signed = (gap > 0) & (gap < settings.LOGARITHMIC * scale)
+    logs = np.where(signed, 0.0, anchor), np.where(signed, settings.LOGARITHMIC / gap, bend)
+    warps = [(draws.mean(axis=0), settings.UNWARPED / scale, 0)]
+    warps += [(anchor, bend, 2 * skewed.sum())] if skewed.any() else []
+    warps += [(*logs, 2 * (skewed & ~signed).sum())] if signed.any() else []
+    for anchor, bend, parameters in warps:
+        warped = _warp(draws - anchor, bend, np)[0]
+        warp = TransportMap.warp(anchor, bend, warped.mean(axis=0), warped.std(axis=0))
+        yield warp, parameters
+        if not 1 < size <= settings.MANY:
             continue
-        seen.add(key)
-        anchors = np.select([logged, fitted], [zero, anchor], 0.0)
-        softnesses = np.select([logged, fitted], [_gaps(draws, zero), softness], _UNWARPED)
-        warp = _warp(draws, anchors, softnesses, expands & fitted)
-        yield from _linked(
-            warp, draws, frontier, effective, 2 * int(fitted.sum()), bool(logged.any())
-        )
+        values, starts = warp.forward(draws)[0], [(warp, parameters)]
+        if (turn := terms.turn_to_bend(values, effective)) is not None:
+            constant = warp.log_constant + np.linalg.slogdet(turn)[1]
+            starts.append((replace(warp, turn=turn, log_constant=constant), parameters + size))
+        extended = np.vstack([values, warp.forward(outermost)[0]])
+        for start, count in starts:
+            with contextlib.suppress(np.linalg.LinAlgError):  # too few distinct draws for curves
+                for fields, used in terms.regressions(extended @ start.turn, effective):
+                    yield replace(start, **fields), count + used
 
 
-def logarithms(draws: Array, zero: Array) -> Straightening | None:
-    """Return the map that takes the logarithm of each coordinate that keeps one sign, if any."""
-    gaps = _gaps(draws, zero)
-    if not gaps.any():
-        return None
-    return _warp(draws, np.where(gaps, zero, 0.0), np.where(gaps, gaps, _UNWARPED), gaps < 0)
-
-
-def _gaps(draws: Array, zero: Array) -> Array:
-    """Return the softness that makes a warp a logarithm, or 0 where that is of no use."""
-    gaps = np.maximum(draws.min(axis=0) - zero, zero - draws.max(axis=0))
-    return np.where((gaps > 0) & (gaps < 30), 0.03 * gaps, 0.0)
-
-
-def _warp(draws: Array, anchor: Array, softness: Array, expands: Array) -> Straightening:
-    warped, _ = _hyperbolic((draws - anchor) / softness, expands, np)
-    spread = warped.std(axis=0)
-    return replace(
-        Straightening.identity(len(anchor)),
-        anchor=anchor,
-        softness=softness,
-        expands=expands,
-        centre=warped.mean(axis=0),
-        spread=spread,
-        log_constant=-np.log(softness * spread).sum(),
-    )
-
-
-def _best_warps(draws: Array, effective: float) -> list[Array]:
-    """Return the anchor, softness and kind that make each coordinate most nearly normal."""
-    ordered = np.sort(draws, axis=0)
+def _best_warps(draws: Array, effective: float) -> tuple[Array, Array, Array]:
+    """Return the anchor and bend that make each coordinate most nearly normal, and if they warp."""
     # Quantiles that crowd towards the ends stand in for the draws.
-    edges = (1 - np.cos(np.linspace(0, np.pi, 33))) / 2
-    points = ordered[((edges[1:] + edges[:-1]) / 2 * len(draws)).astype(int)]
-    weights, width = np.diff(edges), np.maximum(points[20] - points[11], 1e-9)
-    lowest, span = ordered[0], ordered[-1] - ordered[0]
-    grid = [(0 * width, 0 * width + _UNWARPED, False)]
-    for gap in np.geomspace(min(0.01 + 20 / effective, 0.3), 6, 9)[:, None] * width:
-        grid += [(lowest - gap, gap / 2, False), (lowest + span + gap, gap / 2, False)]
-    for soft in (0.2, 0.4, 0.8, 1.6, 3):
-        grid += [(points[at], soft * width, False) for at in (5, 10, 15, 21, 26)]
-    for soft in (0.17, 0.24, 0.35):
-        grid += [(lowest + at * span, soft * span, True) for at in (0.35, 0.43, 0.5, 0.57, 0.65)]
-    anchors, softnesses, expands = map(np.array, zip(*grid, strict=True))
-    warped, log_slopes = _hyperbolic((points[:, None] - anchors) / softnesses, expands[:, None], np)
+    edges = (1 - np.cos(np.linspace(0, np.pi, settings.QUANTILES + 1))) / 2
+    points, weights = np.quantile(draws, (edges[1:] + edges[:-1]) / 2, axis=0), np.diff(edges)
+    centre, scale, lowest, highest = draws.mean(0), draws.std(0), draws.min(0), draws.max(0)
+    inner = np.quantile(points, settings.WARP_ANCHORS, axis=0)
+    grid = [(centre, settings.UNWARPED / scale)]
+    for gap in np.outer(settings.WARP_WIDTHS, scale):
+        grid += [(lowest - gap, 2 / gap), (highest + gap, 2 / gap)]
+        grid += [(at, 1 / gap) for at in inner]
+    grid += [((lowest + highest) / 2, -x / (highest - lowest)) for x in settings.SINH_BENDS]
+    anchors, bends = map(np.array, zip(*grid, strict=True))
+    warped, log_slopes = _warp(points[:, None] - anchors, bends, np)
     variances = np.tensordot(weights, np.square(warped - np.tensordot(weights, warped, 1)), 1)
-    scores = np.tensordot(weights, log_slopes, 1) - np.log(softnesses * np.sqrt(variances))
-    # Light tails are safe only where the draws end abruptly on both sides.
-    low, high = ordered[[len(draws) // 50, -1 - len(draws) // 50]]
-    scores[np.ix_(expands, np.maximum(low - lowest, lowest + span - high) > 0.08 * span)] = -np.inf
-    scores[0] += 3 / effective
-    best, axes = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0), np.arange(len(span))
-    return [anchors[best, axes], softnesses[best, axes], expands[best]]
-
-
-def _linked(
-    warp: Straightening, draws: Array, frontier: Array, effective: float, count: int, may_turn: bool
-) -> Iterator[tuple[Straightening, int]]:
-    """Yield a warp with each promising set of links. It has `count` parameters already."""
-    size = draws.shape[1]
-    if not 1 < size <= _LARGEST_LINKED:
-        yield warp, count
-        return
-    warped = warp.forward(draws)[0]
-    starts = [(warp, count)]
-    if may_turn and (turn := turn_to_bend(warped, effective)) is not None:
-        starts.append((warp.turned(turn), count + size))
-    for start, parameters in starts:
-        turned = warped @ start.turn
-        for bends, funnels in link_sets(turned, effective):
-            used = int(np.count_nonzero(bends) + np.count_nonzero(funnels))
-            if used or start is warp:
-                yield start.linked(bends=bends, funnels=funnels), parameters + used
-        extended = np.vstack([turned, warp.forward(frontier)[0] @ start.turn])
-        for knots, bends, used in ridges(extended, effective) if may_turn else ():
-            yield start.linked(knots=knots, bends=bends), parameters + used
+    scores = np.tensordot(weights, log_slopes, 1) - 0.5 * np.log(variances)
+    scores[0] += 2 * settings.OPTIMISM / effective
+    best, axes = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0), np.arange(len(scale))
+    return anchors[best, axes], bends[best, axes], best > 0
