@@ -1,15 +1,16 @@
 """Effective draws per 1,000 calls on black boxes outside the race.
 
-    python unseen_boxes.py                       # ppmh on every box
+    python unseen_boxes.py                       # ppmh on the held-out boxes
     python unseen_boxes.py wedge --samplers pints emcee_de
 
 Each box returns its log-density, a rough start and a way to draw from it exactly. The method is
-that of race.py, from one seed.
+that of race.py, from one seed, but judged at the 2%, 50% and 98% points, so that tails count.
 """
 
 import argparse
 
 import numpy as np
+from outside_boxes import DEVELOPMENT, HELD_OUT
 from race import BOX_SAMPLERS, judge
 from scipy import special
 
@@ -120,14 +121,16 @@ def rate():
     return logp, np.ones(1), lambda rng, n: 1e-3 / rng.gamma(2, size=(n, 1))
 
 
-BOXES = {
-    box.__name__: box for box in (skewed, wedge, shares, wave, rosenbrock, hierarchy, heavy, rate)
-}
+BOXES = (
+    {box.__name__: box for box in (skewed, wedge, shares, wave, rosenbrock, hierarchy, heavy, rate)}
+    | DEVELOPMENT
+    | HELD_OUT
+)
 
 
 def measure(name, sampler, seed):
     logp, start, draw = BOXES[name]()
-    levels = np.array([0.05, 0.5, 0.95])
+    levels = np.array([0.02, 0.5, 0.98])
     points = np.quantile(draw(np.random.default_rng(0), EXACT_DRAWS), levels, axis=0)
     reference = {"at": points, "below": levels[:, None] + 0 * points, "ess": EXACT_DRAWS}
     calls = []
@@ -140,7 +143,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("names", nargs="*", default=list(BOXES))
+    parser.add_argument("names", nargs="*", default=list(HELD_OUT))
     parser.add_argument("--samplers", nargs="+", choices=BOX_SAMPLERS, default=["ppmh"])
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
