@@ -143,6 +143,9 @@ def _prior_terms(unknown: Unknown) -> list[Term]:
     terms = [Term.of(unknown.name, Role.PRIOR, density)]
     if (jacobian := unknown.transform.log_jacobian(unknown.coordinate)) is not as_node(0.0):
         terms.append(Term.of(unknown.name, Role.JACOBIAN, jacobian))
+    if (winding := unknown.transform.log_winding(unknown.coordinate)) is not as_node(0.0):
+        # Under its own name: moves on own values cancel their variable's Jacobian, but not this.
+        terms.append(Term.of(f"the winding of {unknown.name}", Role.JACOBIAN, winding))
     return terms
 
 

@@ -55,7 +55,7 @@ class Target(Joint):
     def inverse(self, unknown: Unknown) -> tuple[Node, Node]:
         """Return an input for an unknown's value, and its coordinate given that and the others."""
         own = placeholder(unknown.name, unknown.value.shape, unknown.value.dtype)
-        free = self.rewritten(unknown.transform.forward(own))
+        free = self.rewritten(unknown.transform.forward_from(unknown.coordinate, own))
         if (recentring := self.recentrings.get(unknown.variable.node)) is None:
             return own, free
         (effect,) = substitute(recentring.plain_parts[:1], {recentring.plain: free})

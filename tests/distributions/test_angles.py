@@ -15,6 +15,7 @@ PROPOSALS = {
     "Hamiltonian": p.Hamiltonian,
     "Fitted": p.Fitted,
     "AdaptiveWalk": p.AdaptiveWalk,
+    "RandomWalk": lambda: p.RandomWalk(scale=0.5),
     "Mixture": lambda: p.Mixture([p.Fitted(), p.Hamiltonian()]),
     "with own values": lambda: p.Mixture([p.Fitted(), pm.Uniform.dist(-np.pi, np.pi)]),
 }
@@ -27,7 +28,7 @@ def assert_von_mises(angles, mu, kappa):
 
 def test_the_shares_of_an_angle_sum_to_one():
     free = np.linspace(-np.pi, np.pi, 9)[:, None] + 2 * np.pi * np.arange(-30, 31)
-    assert_allclose(np.exp(circular.log_jacobian(as_node(free)).eval()).sum(1), 1)
+    assert_allclose(np.exp(circular.log_winding(as_node(free)).eval()).sum(1), 1)
 
 
 @pytest.mark.parametrize("name", [*PROPOSALS, "tempering"])
@@ -50,3 +51,14 @@ def test_broad_angles_feed_a_black_box():
         pm.Potential("fit", pm.BlackBox(lambda x: 0.4 * np.cos(x - 2).sum(), angles))
         result = pm.sample(random_seed=1, cores=1)
     assert_von_mises(result.posterior["angles"].values, 2, 0.4)
+
+
+def test_an_angle_of_pymc_keeps_its_law_beside_another_step():
+    pymc = pytest.importorskip("pymc")
+    from ppmh.pymc import MetropolisHastings
+
+    with pymc.Model():
+        angle, other = pymc.VonMises("angle", 3.0, 1.0), pymc.Normal("other")
+        steps = [MetropolisHastings([angle], p.Fitted()), MetropolisHastings([other])]
+        result = pymc.sample(4000, step=steps, chains=2, cores=1, random_seed=1, progressbar=False)
+    assert_von_mises(result.posterior["angle"].values, 3, 1)

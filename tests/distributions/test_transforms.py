@@ -44,8 +44,7 @@ def test_round_trip_and_jacobian(transform, shape):
     if transform is t.simplex:  # its density is over all but the last probability
         jacobian = jacobian[:, :-1]
     volume = 0.5 * np.linalg.slogdet(jacobian @ jacobian.T)[1]
-    stretch = transform.log_jacobian(free).sum() - transform.log_winding(free).sum()
-    assert_allclose(stretch.eval({free: point}), volume, atol=1e-7)
+    assert_allclose(transform.log_jacobian(free).sum().eval({free: point}), volume, atol=1e-7)
 
     def total(free):
         return m.sin(transform.backward(free)).sum() + transform.log_jacobian(free).sum()

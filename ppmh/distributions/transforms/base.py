@@ -23,7 +23,7 @@ class Transform:
         return self.forward(value)
 
     def log_winding(self, free: Node) -> Node:
-        """Return the part of `log_jacobian` that shares a value out among a circle's windings."""
+        """Return the log-share of this coordinate among all those that give its value."""
         return as_node(0.0)
 
     def restriction(self, value: Node) -> Node:
@@ -61,7 +61,7 @@ class Chain(Transform):
     def log_jacobian(self, free: Node) -> Node:
         total = as_node(0.0)
         for transform in reversed(self.transforms):
-            total += transform.log_jacobian(free).sum()
+            total += (transform.log_jacobian(free) + transform.log_winding(free)).sum()
             free = transform.backward(free)
         return total
 

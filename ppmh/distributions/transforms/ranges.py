@@ -190,8 +190,6 @@ class Circular(Transform):
         level = math.log(-math.expm1(-2 * edge) / self._TURNS)
         return level - m.softplus(x - edge) - m.softplus(-x - edge)
 
-    log_jacobian = log_winding
-
     def restriction(self, value: Node) -> Node:
         return abs(value) <= math.pi
 

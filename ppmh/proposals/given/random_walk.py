@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh.distributions.transforms import Circular, circular
 from ppmh.graph import FLOAT, Array, Node, Noise, as_array
 from ppmh.graph.count_noise import CountNoise
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
@@ -19,8 +20,8 @@ _TOO_BOLD, _TOO_TIMID = 0.1, 0.7  # acceptance rates
 class RandomWalk(Proposal):
     """Adds a draw from `increment`, or a normal step with sd `scale` or covariance `cov`.
 
-    A lopsided increment is corrected. Normal steps are rounded for integer variables. Several
-    variables are treated as one vector. Nothing adapts.
+    A lopsided increment is corrected. Normal steps are rounded for integer variables. Angles
+    wrap. Several variables are treated as one vector. Nothing adapts.
     """
 
     unconstrained = False
@@ -96,6 +97,9 @@ class RandomWalk(Proposal):
             x + (part if x.dtype == FLOAT else m.cast(m.rint(part), x.dtype))
             for x, part in zip(old, unflatten(m.ravel(self.stretch * step), old), strict=True)
         ]
+        for i, unknown in enumerate(self.block.unknowns):
+            if isinstance(unknown.variable.transform_for(unknown.dist), Circular):
+                new[i] = circular.backward(new[i])  # or the seam would be a wall
         candidate = self.block.candidate(point, new, noise)
         if self.increment is not None:
             log_q_forward = self.increment.map(point.__getitem__).logp(step)
