@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from monte_carlo import assert_moments
 
 import ppmh as pm
 from ppmh.graph import evaluate, gradient
@@ -71,3 +72,11 @@ def test_a_prior_without_unknowns_is_left_alone():
     with pm.Model() as model:
         pm.Normal("y", np.ones((4, 3)) @ pm.Normal("x", 0, 1, shape=3), 1, observed=np.ones(4))
     assert not build_target(model, model.free_RVs, model.free_RVs).recentrings
+
+
+def test_a_scale_too_small_to_change_its_groups_makes_no_false_peak():
+    with pm.Model():
+        x = pm.Normal("x", pm.Normal("mu", 5, 1), pm.LogNormal("tau", -40, 3), shape=30)
+        pm.Normal("y", x, 1, observed=np.full(30, 5.0))
+        tau = pm.sample(random_seed=1, quiet=True, var_names=["tau"]).posterior["tau"]
+    assert_moments(np.log(tau), -40, 9)

@@ -11,9 +11,9 @@ from ppmh.target.recentring.base import Recentring
 
 
 def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> Any:
-    """Return the mean and standard deviation of x given all else."""
+    """Return the mean and standard deviation of x - loc given all else."""
     shrinkage = 1 / (1 + precision * scale**2)
-    return loc + scale**2 * shrinkage * (pull - precision * loc), scale * np.sqrt(shrinkage)
+    return scale**2 * shrinkage * (pull - precision * loc), scale * np.sqrt(shrinkage)
 
 
 class Independent(Recentring):
@@ -30,11 +30,19 @@ class Independent(Recentring):
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
     ) -> tuple[Node, Node]:
         mean, self.spread = _moments(*parts, precision, pull)  # type: ignore[call-arg]
-        return mean + self.spread * coordinate, m.log(self.spread)
+        self.offset = mean + self.spread * coordinate
+        return parts[0] + self.offset, m.log(self.spread)
+
+    def install(self, stage: dict[Node, Node]) -> Node:
+        log_jacobian = super().install(stage)
+        # Under a tiny scale x rounds to loc, where its prior would make a false peak.
+        if self.plain_parts[0] is self.plain and (loc := self.plain_parts[1]) is not as_node(0.0):
+            stage[self.plain - loc] = self.offset
+        return log_jacobian
 
     def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
         mean, spread = _moments(*parts[1:], precision, pull)  # type: ignore[call-arg]
-        return (parts[0] - mean) / spread
+        return (parts[0] - parts[1] - mean) / spread
 
     def slope(self, joint: Joint, coordinate_slope: Node) -> Node:
         # Taken from the coordinate's slope, this allows for the maps of the levels below.
