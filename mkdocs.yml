@@ -16,6 +16,7 @@ plugins:
           options:
             heading_level: 3
             merge_init_into_class: true
+            inherited_members: true
             members_order: source
             show_bases: false
             show_root_heading: true

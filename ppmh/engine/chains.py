@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +70,13 @@ class Chains:
     def __setitem__(self, node: Node, value: Any) -> None:
         self.machine[node] = value
 
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Make Ctrl-C and saves wait for some work. If it fails, the state is unfit to save."""
+        self.at_rest = False
+        yield
+        self.at_rest = True
+
     def empty(self, node: Node, rows: int) -> Array:
         """Return an array for that many records of a node."""
         return np.empty((self.chains, rows, *node.shape), node.dtype)
@@ -96,7 +104,8 @@ class Chains:
 
     def start(self, initvals: Any) -> None:
         """Give every chain a point of finite density, or raise."""
-        StartSearch(self.plan, self.machine, self.rng, initvals).run()
+        with self.busy():
+            StartSearch(self.plan, self.machine, self.rng, initvals).run()
 
     def advance(self, rows: range, records: Mapping[Node, Array]) -> None:
         """Run one iteration per row, and fill that row of the records."""

@@ -9,7 +9,7 @@ from typing import Any
 from ppmh import math as m
 from ppmh.compiler import Entry, Program, lane_width
 from ppmh.engine.cache import description
-from ppmh.engine.start.scatter import Start
+from ppmh.engine.scatter import Start
 from ppmh.graph import BOOL, INT, Node, Noise, placeholder, toposort
 from ppmh.graph.control import CALL, KEY
 from ppmh.graph.folds import noting

@@ -45,9 +45,9 @@ class Run:
         self.began = time.perf_counter()
 
     def start(self) -> None:
-        self.chains.start(self.settings.initvals)
         self.chains[self.plan.recording] = self.settings.keeps_warm_up
-        self.chains.at_rest = self.is_started = True
+        self.chains.start(self.settings.initvals)
+        self.is_started = True
         self.on_rest()
 
     def snapshot(self) -> Snapshot:

@@ -67,9 +67,9 @@ class WarmUp:
             self.chains.fill(window, int(min(window.length, stop - self.earlier)))
             if window.filled < window.length:
                 return
-            self.chains.at_rest = False  # until the proposals have adapted
-            self.on_window()
-            self.adapt()
+            with self.chains.busy():
+                self.on_window()
+                self.adapt()
 
     def snapshot(self) -> Snapshot:
         """Return the chains' state, and their place in the present window."""
@@ -100,7 +100,6 @@ class WarmUp:
         self.window, self.earlier = window, earlier
         if window.length == 0:
             self._finish()
-        chains.at_rest = True
 
     def cut_short(self) -> None:
         """End adaptation, whatever the proposals still want."""

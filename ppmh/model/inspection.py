@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import FLOAT, Array, Node, as_node, evaluate, gradient, toposort
-from ppmh.graph.control import CALL
+from ppmh.graph import FLOAT, Array, Node, as_node, evaluate, gradient
+from ppmh.graph.control import calls_in
 from ppmh.model.base import BaseModel
 from ppmh.model.joint import Joint
 from ppmh.model.points import Values, inputs_at, plain_joint
@@ -122,7 +122,7 @@ def debug(
 def _problems(joint: Joint, inputs: dict[Node, Any]) -> list[str]:
     problems: list[str] = []
     for term in joint.terms:
-        if problems and any(node.op is CALL for node in toposort([term.elements])):
+        if problems and calls_in([term.elements]):
             continue  # a black box is not called at a point that is already ruled out
         (elements,) = evaluate([term.elements], inputs)
         bad = np.argwhere(~np.isfinite(elements))

@@ -13,11 +13,9 @@ from ppmh import math as m
 from ppmh.distributions import Distribution
 from ppmh.distributions.transforms import (
     Chain,
-    CholeskyCorr,
-    SimplexTransform,
     Transform,
-    ZeroSumTransform,
 )
+from ppmh.distributions.transforms.sums import FixedSum
 from ppmh.graph import FLOAT, Array, Node, Shape, as_node
 from ppmh.graph.lengths import plain_shape
 from ppmh.graph.node import INPUT, Symbol
@@ -101,7 +99,7 @@ class RandomVariable:
         if isinstance(further, Transform):
             return own.narrowed(further)
         # These hold a constraint that no untransformed move would keep.
-        keeps_a_sum = isinstance(own, SimplexTransform | ZeroSumTransform | CholeskyCorr)
+        keeps_a_sum = isinstance(own, FixedSum)
         return own if keeps_a_sum or not self.has_own_transform else Transform()
 
     @property

@@ -75,7 +75,7 @@ def predictors(model: Model) -> set[Node]:
     return {(each.whole or each).node for each in map(variable_of, order) if each}
 
 
-class Fit:
+class FittedDraws:
     """Matches the draws and the data of a trace with the model's present labels and lengths."""
 
     def __init__(self, model: Model, trace: Trace, redrawn: Collection[Node] = ()) -> None:

@@ -16,7 +16,7 @@ from ppmh.model.imputation import events_at, missing_events, parted
 from ppmh.model.resolver import Resolver
 from ppmh.model.variables import variable_of
 from ppmh.prediction.forward import Inputs, check_indices
-from ppmh.prediction.known import Fit, ImplicitFreezeWarning, ancestry
+from ppmh.prediction.known import FittedDraws, ImplicitFreezeWarning, ancestry
 from ppmh.prediction.partial import marginal_density
 from ppmh.prediction.rows import Evaluator, Values, in_chunks
 from ppmh.prediction.traces import Trace
@@ -57,7 +57,7 @@ def compute_log_likelihood(
     model = modelcontext(model)
     trace = Trace(idata, sample_dims, model)
     nodes = _observed(model, var_names)
-    fit, inputs, resolve = Fit(model, trace), Inputs(), Resolver()
+    fit, inputs, resolve = FittedDraws(model, trace), Inputs(), Resolver()
     densities, present = {}, {}
     for whole in ancestry(nodes):
         if whole.observed is None:

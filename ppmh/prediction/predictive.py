@@ -17,7 +17,7 @@ from ppmh.model.declaration import declare
 from ppmh.model.dims import Dimensions
 from ppmh.model.variables import RandomVariable, variable_of
 from ppmh.prediction.forward import Simulation
-from ppmh.prediction.known import Fit, ImplicitFreezeWarning, Known, ancestry, predictors
+from ppmh.prediction.known import FittedDraws, ImplicitFreezeWarning, Known, ancestry, predictors
 from ppmh.prediction.traces import Trace
 from ppmh.results.inference_data import data_groups, dataset, extended, inference_data
 
@@ -229,7 +229,7 @@ def compute_deterministics(
     model = modelcontext(model)
     trace = Trace(dataset, sample_dims, model)
     nodes = _available(model.deterministics) if var_names is None else model.nodes_named(var_names)
-    fit = Fit(model, trace)
+    fit = FittedDraws(model, trace)
     simulation = Simulation(nodes, trace.rows, {x.node: fit.complete(x) for x in ancestry(nodes)})
     _warn_of_changes(model, trace, simulation, [])
     result = trace.labelled(_simulate(model, simulation, nodes, 0, progressbar))
@@ -251,7 +251,7 @@ def _given(
         if node in redrawn or not (node in trace or has_data):
             reason = "is also in `sample_vars`" if node in redrawn else "is not in the trace"
             raise ValueError(f"{node!r} cannot be in `freeze_vars`: it {reason}.")
-    fit = Fit(model, trace, redrawn)
+    fit = FittedDraws(model, trace, redrawn)
     given = {x: fit.stored(x, True) for x in frozen if variable_of(x) is None}
     apart: dict[Node, Known | None] = {}
     for variable in ancestry(outputs):
@@ -281,7 +281,11 @@ def _given(
 
 
 def _kept_data(
-    fit: Fit, variable: RandomVariable, is_predictor: bool, redrawn: set[Node], kept: set[Node]
+    fit: FittedDraws,
+    variable: RandomVariable,
+    is_predictor: bool,
+    redrawn: set[Node],
+    kept: set[Node],
 ) -> Known | None:
     """Return an observed variable's data and fitted gaps, less any part that is to be drawn."""
     if variable.node in kept and variable.node in fit.trace:

@@ -13,8 +13,8 @@ from ppmh.kernel.step import Assignment
 from ppmh.model.reuse import reused
 from ppmh.proposals.default import default_proposals
 from ppmh.proposals.given.from_distribution import as_proposal
+from ppmh.pymc.arguments import free_variable, listed, native_proposal
 from ppmh.pymc.chain import Chain, PointAdapter, PyMCPoint
-from ppmh.pymc.options import free_variable, listed, native_proposal
 from ppmh.pymc.translation import translated
 
 

@@ -15,8 +15,8 @@ from pytensor.scalar.basic import Cast
 from ppmh._errors import warn
 from ppmh.distributions import Distribution, LKJCholeskyCov
 from ppmh.distributions.transforms import Transform
-from ppmh.graph import FLOAT, Array, Node, as_array, call, toposort
-from ppmh.graph.control import CALL
+from ppmh.graph import FLOAT, Array, Node, as_array, call
+from ppmh.graph.control import calls_in
 from ppmh.model import Model
 from ppmh.pymc.codes import check_codes
 from ppmh.pymc.comparison import disagreements
@@ -81,7 +81,7 @@ class Translation:
 
     def fallbacks(self) -> list[str]:
         """Describe what PyTensor computes."""
-        used = [node.attr for node in toposort(self._parts.values()) if node.op is CALL]
+        used = [node.attr for node in calls_in(self._parts.values())]
         return list(dict.fromkeys(self.expressions.boxed[box] for box in used))
 
     def _demote(self, name: str, reason: str) -> None:

@@ -6,7 +6,7 @@ from fuzz.random_models import Inputs, Structure, Variable
 from fuzz.run import fuzz, is_clear, outcomes
 
 import ppmh as pm
-from ppmh.target import target
+from ppmh.model import reduction
 
 
 def test_random_models_match_numpy_or_give_a_clear_error():
@@ -15,8 +15,8 @@ def test_random_models_match_numpy_or_give_a_clear_error():
 
 
 def test_a_wrong_density_shows(monkeypatch):
-    total = target.reduced_sum
-    monkeypatch.setattr(target, "reduced_sum", lambda elements: total(elements) + 1e-6)
+    total = reduction.reduced_sum
+    monkeypatch.setattr(reduction, "reduced_sum", lambda elements: total(elements) + 1e-6)
     structure = Structure((Variable("Normal", (), None, (None, None), None),), False, "default", 4)
     with pytest.raises(AssertionError, match="lp is"):
         outcomes(structure, Inputs(0, (0, 0), "array", None, (None,), None))

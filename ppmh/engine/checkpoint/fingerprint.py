@@ -13,7 +13,7 @@ from ppmh.distributions.from_scipy import as_distribution, is_foreign
 from ppmh.distributions.transforms import Transform
 from ppmh.engine.run import Run
 from ppmh.graph import INT, Node, Noise, as_array, inputs_of, placeholder
-from ppmh.graph.control import CALL, all_nodes
+from ppmh.graph.control import all_nodes, calls_in
 from ppmh.graph.digest import digest, structure
 from ppmh.graph.folds import Folds, noting
 from ppmh.graph.lengths import Length
@@ -128,7 +128,7 @@ def _starts(initvals: Any) -> Any:
 
 
 def _box_options(outputs: Sequence[Node]) -> list[Any]:
-    calls = [x.attr for x in all_nodes(outputs) if x.op is CALL]
+    calls = [x.attr for x in calls_in(outputs)]
     return [[getattr(x, name, None) for name in ("has_gradient", "vectorized")] for x in calls]
 
 

@@ -186,11 +186,11 @@ class Checkpoint:
         chains = self.run.chains
         if not chains.at_rest or self._where() == self._place:
             return
-        chains.at_rest = False  # so that Ctrl-C waits until the rows and the state are both queued
-        self._queue_rows()
-        (meta, arrays), (sizes, calls) = self.run.snapshot(), self._witnesses.snapshot()
-        self._submit(FileEntry("state", meta | {"witnesses": sizes}, calls + arrays), self._where())
-        chains.at_rest = True
+        with chains.busy():  # until the rows and the state are both queued
+            self._queue_rows()
+            (meta, arrays), (sizes, calls) = self.run.snapshot(), self._witnesses.snapshot()
+            state = FileEntry("state", meta | {"witnesses": sizes}, calls + arrays)
+            self._submit(state, self._where())
 
     def _submit(self, state: FileEntry, place: tuple[int, ...] | None) -> None:
         began, entries = time.monotonic(), self._pending.copy()

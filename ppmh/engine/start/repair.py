@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh.engine.scatter import centre
 from ppmh.engine.start.initvals import prior_draw
-from ppmh.engine.start.scatter import centre
 from ppmh.graph import FLOAT, Array, Node, as_node, descendants, evaluate, placeholder, toposort
 from ppmh.graph.control import CALL
 from ppmh.graph.sparsity import dependence

@@ -22,9 +22,8 @@ from ppmh.graph import (
     as_node,
     inputs_of,
     placeholder,
-    toposort,
 )
-from ppmh.graph.control import CALL
+from ppmh.graph.control import calls_in
 from ppmh.graph.count_noise import CountNoise
 from ppmh.model.joint import Unknown
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten, unflatten
@@ -109,8 +108,7 @@ def _fitted_to_block(dists: list[Any], block: Block) -> list[Distribution]:
 
 
 def draws_in_python(dist: Distribution) -> bool:
-    drawn = dist.sample(CountNoise(placeholder("key", (), INT)))
-    return any(node.op is CALL for node in toposort([drawn]))
+    return bool(calls_in([dist.sample(CountNoise(placeholder("key", (), INT)))]))
 
 
 class Conditional(Proposal):

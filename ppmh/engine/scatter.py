@@ -23,7 +23,7 @@ def centre(transform: Transform, typical: Node) -> Node:
     return m.where(m.isfinite(free), free, -math.log(max(free.shape[-1:], default=1) or 1))
 
 
-def _has_modes(dist: Distribution) -> bool:
+def _is_mixture(dist: Distribution) -> bool:
     return isinstance(dist, Mixture) and dist.dtype == FLOAT
 
 
@@ -39,7 +39,7 @@ class Start:
         self.scatter = settings.add(1.0)
         self.inputs = [*self.given.values(), *self.is_given.values(), self.pending]
         self.chain: Node | None = None  # its number, where chains start in different components
-        if any(_has_modes(unknown.dist) for unknown in unknowns):
+        if any(_is_mixture(unknown.dist) for unknown in unknowns):
             self.chain = placeholder("chain", (), INT)
             self.inputs.append(self.chain)
 
@@ -68,7 +68,7 @@ class Start:
     def _typical(self, dist: Any) -> Node:
         """Chains take a mixture's components in turn, so that R-hat shows modes they stay in."""
         typical = dist.typical()
-        if self.chain is not None and _has_modes(dist):
+        if self.chain is not None and _is_mixture(dist):
             weights = dist.weights()
             for k, (weight, part) in enumerate(zip(weights, dist.parts(), strict=True)):
                 weight = m.expand_dims(weight, tuple(range(-len(dist.event_shape), 0)))
@@ -91,7 +91,7 @@ class Start:
         prior = dist.location_scale()
         reach = self.scatter * (m.minimum(prior[1], 1.0) if prior else 1.0)
         scattered = free + reach * noise.uniform(-1.0, 1.0, free.shape)
-        if _has_modes(dist) and not dist.event_shape and scattered.shape == dist.shape:
+        if _is_mixture(dist) and not dist.event_shape and scattered.shape == dist.shape:
             # Components may be far narrower than the scatter, or have nothing between them.
             fall = dist.logp(typical) - dist.logp(transform.backward(scattered))
             scattered = m.where((fall < _STEEPEST) | (self.scatter != 1), scattered, free)
