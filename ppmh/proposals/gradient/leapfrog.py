@@ -53,10 +53,10 @@ class Leapfrog(Proposal):
         stretch, chance = noise.common().random(2)
         duration = self.duration * (1 + self.jitter * (2 * stretch - 1))
         # Rare paths with smaller steps enter and leave the narrow places that others cannot.
-        # They are shorter too, which bounds their cost.
-        log_shrink = math.log(settings.SMALLEST_SHRINK) * chance / self.small_step_share
-        root = m.where(chance < self.small_step_share, m.exp(log_shrink / 2), 1.0)
-        count, angle = self.divided(duration * root, self.step * root**2, m)
+        log_shrink = math.log(settings.SMALLEST_SHRINK) * m.square(chance / self.small_step_share)
+        shrink = m.where(chance < self.small_step_share, m.exp(log_shrink), 1.0)
+        duration *= m.minimum(settings.MOST_EXTRA_COST * shrink, 1.0)
+        count, angle = self.divided(duration, self.step * shrink, m)
         return count, angle * m.exp(self.log_multiplier)
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:

@@ -87,10 +87,8 @@ class Metric:
         table[: len(kept)], stretches[: len(kept)] = fit.directions.T, fit.scales - 1
         tuner[self.directions] = table.reshape(-1, settings.CHUNK, self.size).transpose(0, 2, 1)
         tuner[self.stretches] = stretches.reshape(-1, settings.CHUNK)
-        tuner[self.diagonal], tuner[self.chunks] = (
-            fit.diagonal,
-            math.ceil(len(kept) / settings.CHUNK),
-        )
+        tuner[self.diagonal] = fit.diagonal
+        tuner[self.chunks] = math.ceil(len(kept) / settings.CHUNK)
         return fit
 
     def set_apart(self, tuner: Tuner, fit: LinearMap, x: Array, g: Array, apart: Array) -> Array:
@@ -118,11 +116,8 @@ def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:
 def fisher_fit(x: Array, g: Array, fallback: Array) -> LinearMap:
     """Fit rows of centred draws and gradients. A column that never moved keeps its `fallback`."""
     diagonal = fisher_scales(x, g, fallback)
-    every = (
-        len(x) // settings.LARGEST_FULL_RANK + 1
-        if len(diagonal) > settings.LARGEST_FULL_RANK
-        else 1
-    )
+    most = settings.LARGEST_FULL_RANK  # the cost is cubic in the fewer of rows and columns
+    every = len(x) // most + 1 if len(diagonal) > most else 1
     try:
         return LinearMap(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))
     except np.linalg.LinAlgError:  # no chain moved, or something overflowed

@@ -42,17 +42,13 @@ def rescue(
     deficits = levels[leaders].min() - (levels + log_volumes + credit)
     for chain in lagging[deficits[lagging] > settings.LITTLE_MASS]:
         leader = tuner.rng.choice(np.flatnonzero(leaders))
-        x = window["position"][chain]
-        own, leaders_reach = np.ptp(window["position"][[chain, leader]], axis=1)
-        shortfall = _climb(
-            tuner, path, chain, np.where(own > 0, own, leaders_reach), levels[leader]
-        )
+        draws = window["position"][[chain, leader]]
+        own, other = np.ptp(draws, axis=1)
+        shortfall = _climb(tuner, path, chain, np.where(own > 0, own, other), levels[leader])
         copied = [path.log_multiplier, path.metric.own]
         if shortfall > 0:
-            unseen = settings.UNSEEN_WIDTH * np.sum(
-                ~(lag_one_correlations(x[None]) < settings.SLOW)
-            )
-            deficit = shortfall - log_volumes[chain] - credit - unseen
+            slow = np.sum(~(lag_one_correlations(draws[:1]) < settings.SLOW))
+            deficit = shortfall - log_volumes[chain] - credit - settings.UNSEEN_WIDTH * slow
             if not (settled[chain] and deficit > settings.NO_MASS):
                 continue
             copied += target.coordinates
