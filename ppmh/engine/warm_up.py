@@ -24,7 +24,11 @@ def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
     if layout not in _costs:
         _costs[layout] = cost(*layout.cached)
     sweeps = np.arange(1, settings.MOST_SWEEPS + 1)
-    left = slowest_correlation(positions, errors=0.5) ** sweeps
+    correlation = slowest_correlation(positions, errors=0.5)
+    # A slow drift, such as between modes, shows only at a longer lag.
+    if (lag := positions.shape[1] // (2 * settings.SHORTEST_WINDOW)) > 1:
+        correlation = max(correlation, slowest_correlation(positions[:, ::lag], 2) ** (1 / lag))
+    left = correlation**sweeps
     costs = (sweeps * _costs[layout] + settings.COST_OF_A_DRAW) * (1 + left) / (1 - left)
     # Correlation fades more slowly than its powers, so more transitions need more margin.
     allowed = (left * np.sqrt(sweeps) < settings.WEAK) | (sweeps == sweeps[-1])
