@@ -67,18 +67,16 @@ def fit_surrogate(
     size, (outermost, tips) = history.size, history.ends()
     draws, heights = history.draws().reshape(-1, size), history.draws("log_density").ravel()
     effective /= 1 + effective / len(draws)  # what thinning leaves
-    enough = np.ptp(draws, axis=0).all() and effective > settings.DRAWS_PER_UNKNOWN * (size + 2)
-    centre = draws.mean(axis=0)
-    scale = draws.std(axis=0) if enough else np.linalg.norm(walk, axis=1)
+    centre, scale = draws.mean(axis=0), np.linalg.norm(walk, axis=1)
     plain = TransportMap.standardising(centre, scale)
     rough = StudentComponent(np.zeros(size), walk / scale[:, None], students.most_freedom(1))
     fit, curved = SurrogateFit(plain, [rough], draws, heights, plain.forward(draws)), False
+    enough = np.ptp(draws, axis=0).all() and effective > settings.DRAWS_PER_UNKNOWN * (size + 2)
     quadratic = fit_quadratic(history, plain)
     if enough and not (quadratic and quadratic.is_exact):  # a map could only spoil that
         fit, curved = _best_fit(fit, outermost, history.leaders.sum(), effective)
-        if fit.map.linked or (fit.map.anchor != centre).any():  # or else it is the plain map
-            quadratic = fit_quadratic(history, fit.map)
-    if quadratic and len(fit.parts) == 1:
+        quadratic = fit_quadratic(history, fit.map) if len(fit.parts) == 1 else None
+    if quadratic:
         on_trial = not last and effective < 2 * coefficients(size)
         _blend(fit, quadratic, effective, settings.TRIAL_WEIGHT if on_trial else 0.0)
     # A defensive component (Hesterberg, 1995) bounds the harm of a wrong map.

@@ -85,15 +85,13 @@ def _predictors(gram: Array, child: int, columns: Array, price: float) -> list[i
     """Return every parent's line, and the first curves of each parent while they pay."""
     used, curves = columns[:, 0].tolist(), columns[:, 1:]
     prices = price * np.arange(1, curves.shape[1] + 1)
-    unbent = 0.0  # the variance that the lines leave
     while len(curves):
         left = gram - gram[:, used] @ np.linalg.solve(gram[used][:, used], gram[used])
         factors = np.linalg.cholesky(left[curves[:, :, None], curves[:, None, :]])
         explained = np.square(np.linalg.solve(factors, left[curves, child, None])[..., 0])
         gains = -0.5 * np.log1p(-explained.cumsum(axis=1) / left[child, child])
         # Chains cross a thin ridge faster than they run along it, so more of the draws count.
-        unbent = unbent or left[child, child]
-        gains -= prices * max(left[child, child] / unbent, settings.THIN_PRICE)
+        gains -= prices * max(left[child, child], settings.THIN_PRICE)
         parent, last = np.unravel_index(gains.argmax(), gains.shape)
         if not gains[parent, last] > 0:
             break
