@@ -138,7 +138,9 @@ class Lowering:
         inner = Lowering(known, self.call_slots)
         following = inner.assign(fresh((), INT, varying=False), "add", [index, _literal(1)])
         inner.overwrite([index, *carried], [following, *inner.lower(body.results)])
-        self.statements.append(Repeat([count, *captured], [index, *carried], inner.statements))
+        going = carried[0] if body.stops else None
+        repeat = Repeat([count, *captured], [index, *carried], inner.statements, going)
+        self.statements.append(repeat)
         return carried
 
     def call(self, node: Node, sources: Sequence[Tensor]) -> Tensor:

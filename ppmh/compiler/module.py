@@ -1,6 +1,8 @@
 """Builds a program's LLVM module and turns it into machine code."""
 
 import ctypes
+import functools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +23,7 @@ from ppmh.compiler.statements import (
     Procedure,
     Routine,
     Stage,
+    Tensor,
     Transfer,
 )
 from ppmh.compiler.tables import emit_table
@@ -65,6 +68,12 @@ def _emit_procedure(module: ir.Module, procedure: Procedure, width: int) -> ir.F
     return function
 
 
+def _calls_python(stage: Stage) -> bool:
+    if isinstance(stage, Cycle):
+        return any(map(_calls_python, stage.stages))
+    return isinstance(stage, int)
+
+
 def _emit_entry(
     module: ir.Module, name: str, stages: Sequence[Stage], width: int, size: int
 ) -> None:
@@ -74,22 +83,42 @@ def _emit_entry(
     first_group, end_group, chains, first_row, end_row, rows = (Value(builder, n) for n in numbers)
     status = Memory(builder, workspace, LONG, 0)
 
-    def run(stage: Stage, row: Value) -> None:
+    def integers(tensor: Tensor, group: Value, lanes: int) -> Value:
+        start = offset_pointer(builder, workspace, BYTE, group * size + tensor.buffer.address)
+        return Memory(builder, start, LONG, lanes).load(tensor.offset)
+
+    def repeat(cycle: Cycle, row: Value, first: Value, end: Value) -> None:
+        after = builder.append_basic_block()
+        with counting(builder, 0, integers(cycle.count, first, 0)):
+            halt = offset_pointer(builder, workspace, LONG, 1)  # another thread may set it
+            halted = builder.load_atomic(halt, "monotonic", 8, typ=LONG)
+            with builder.if_then(builder.icmp_signed("!=", halted, LONG(0)), likely=False):
+                builder.ret(row.raw)
+            if cycle.going:
+                body = builder.append_basic_block()
+                with counting(builder, first, end) as group:
+                    flags = integers(cycle.going, group, width)
+                    some = functools.reduce(operator.or_, map(flags.lane, range(width)))
+                    with builder.if_then(some.differs(0).raw):
+                        builder.branch(body)
+                builder.branch(after)
+                builder.position_at_end(body)
+            for inner in cycle.stages:
+                run(inner, row, first, end)
+        builder.branch(after)
+        builder.position_at_end(after)
+
+    def run(stage: Stage, row: Value, first: Value, end: Value) -> None:
         if isinstance(stage, Procedure):
             procedure = _emit_procedure(module, stage, width)
-            with counting(builder, first_group, end_group) as group:
+            with counting(builder, first, end) as group:
                 own = offset_pointer(builder, workspace, BYTE, group * size)
                 builder.call(procedure, [own, table, group.raw, chains.raw, row.raw, rows.raw])
+        elif isinstance(stage, Cycle) and stage.going and not _calls_python(stage):
+            with counting(builder, first, end) as group:  # no group waits for another
+                repeat(stage, row, group, group + 1)
         elif isinstance(stage, Cycle):
-            address = first_group * size + stage.count.buffer.address
-            counts = Memory(builder, offset_pointer(builder, workspace, BYTE, address), LONG, 0)
-            with counting(builder, 0, counts.load(stage.count.offset)):
-                halt = offset_pointer(builder, workspace, LONG, 1)  # another thread may set it
-                halted = builder.load_atomic(halt, "monotonic", 8, typ=LONG)
-                with builder.if_then(builder.icmp_signed("!=", halted, LONG(0)), likely=False):
-                    builder.ret(row.raw)
-                for inner in stage.stages:
-                    run(inner, row)
+            repeat(stage, row, first, end)
         else:
             status.store(0, row.like(0))
             builder.call(callback, [LONG(stage)])
@@ -98,7 +127,7 @@ def _emit_entry(
 
     with counting(builder, first_row, end_row) as row:
         for stage in stages:
-            run(stage, row)
+            run(stage, row, first_group, end_group)
     builder.ret(end_row.raw)
 
 

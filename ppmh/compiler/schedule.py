@@ -106,7 +106,7 @@ def schedule(statements: Sequence[Statement]) -> list[Stage]:
 
     for item in _fuse(statements, _followers(statements), 0):
         if isinstance(item, Repeat):
-            stages.append(Cycle(item.reads[0], schedule(item.body)))
+            stages.append(Cycle(item.reads[0], schedule(item.body), item.going))
         elif isinstance(item, Call):
             for send in item.sends:
                 add(send)

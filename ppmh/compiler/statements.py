@@ -195,9 +195,10 @@ class Call(Opaque):
 
 @dataclass(eq=False)
 class Repeat(Opaque):
-    """Runs `body` as many times as `reads[0]` says."""
+    """Runs `body` as many times as `reads[0]` says, or until no chain is `going`."""
 
     body: list[Statement]
+    going: Tensor | None
 
 
 @dataclass(eq=False)
@@ -239,6 +240,7 @@ class Cycle:
 
     count: Tensor
     stages: list[Stage]
+    going: Tensor | None
 
 
 Stage = Procedure | Cycle | int  # an int is the number of a call into Python

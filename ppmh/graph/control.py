@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph.data import BOOL, FLOAT, INT, Array, Shape
-from ppmh.graph.elementwise import cast
+from ppmh.graph.elementwise import cast, where
 from ppmh.graph.node import INPUT, Node, Op, Symbol, as_node, placeholder
 from ppmh.graph.traverse import descendants, evaluate, substitute, toposort
 from ppmh.graph.views import broadcast_to
@@ -21,6 +21,7 @@ class Body:
     carried: tuple[Node, ...]
     results: tuple[Node, ...]
     captured: tuple[Node, ...]  # what the results use that no pass changes
+    stops: bool  # whether the loop ends once the first carried value is false in every chain
 
 
 class _Loop(Op):
@@ -35,6 +36,8 @@ class _Loop(Op):
         state = list(values[1:split])
         given = dict(zip(body.captured, values[split:], strict=True))
         for index in range(values[0]):
+            if body.stops and not state[0]:
+                break
             given |= {body.index: index, **dict(zip(body.carried, state, strict=True))}
             state = evaluate(body.results, given)
         return state
@@ -46,7 +49,7 @@ class _Loop(Op):
         body: Body = node.attr
         split = 1 + len(body.carried)
         results = substitute(body.results, dict(zip(body.captured, inputs[split:], strict=True)))
-        return _close(inputs[0], inputs[1:split], body.index, body.carried, results)
+        return _close(inputs[0], inputs[1:split], body.index, body.carried, results, body.stops)
 
 
 class _Result(Op):
@@ -73,23 +76,43 @@ def _close(
     index: Node,
     carried: Sequence[Node],
     results: Sequence[Node],
+    stops: bool,
 ) -> Node:
     order = toposort(results)
     inside = descendants(order, [index, *carried])
     used = [source for node in order if node in inside for source in node.inputs]
     captured = tuple(dict.fromkeys(node for node in [*used, *results] if node not in inside))
-    body = Body(index, tuple(carried), tuple(results), captured)
+    body = Body(index, tuple(carried), tuple(results), captured, stops)
     return LOOP(count, *starts, *captured, attr=body)
 
 
-def loop(
-    count: Any, starts: Sequence[Any], step: Callable[[Node, list[Node]], Sequence[Any]]
-) -> list[Node]:
+Step = Callable[[Node, list[Node]], Sequence[Any]]
+
+
+def loop(count: Any, starts: Sequence[Any], step: Step) -> list[Node]:
     """Apply `step(index, values) -> values` `count` times, and return the last values.
 
     `count` must be the same in every chain. A count of 0 or 1 makes this a conditional.
     Loops have no derivative.
     """
+    return _loop(count, starts, step, False)
+
+
+def loop_while(most: Any, starts: Sequence[Any], step: Step) -> list[Node]:
+    """Apply `step` as long as the first value is true, and at `most` so many times.
+
+    Each chain stops by itself. One that has stopped keeps its values while it waits for the others
+    that share its vector, so a call into Python must be told that it is not needed.
+    """
+
+    def masked(index: Node, values: list[Node]) -> list[Node]:
+        pairs = zip(step(index, list(values)), values, strict=True)
+        return [where(values[0], cast(new, old.dtype), old) for new, old in pairs]
+
+    return _loop(most, [cast(starts[0], BOOL), *starts[1:]], masked, True)
+
+
+def _loop(count: Any, starts: Sequence[Any], step: Step, stops: bool) -> list[Node]:
     count, values = cast(count, INT), [as_node(start) for start in starts]
     index = placeholder("index", (), INT)
     carried = [placeholder("carried", value.shape, value.dtype) for value in values]
@@ -107,6 +130,7 @@ def loop(
         index,
         [carried[i] for i in moving],
         substitute([results[i] for i in moving], still),
+        stops and 0 in moving,
     )
     for position, i in enumerate(moving):
         values[i] = RESULT(node, attr=position)

@@ -17,7 +17,8 @@ def structure(number: Mapping[Node, int]) -> tuple[Hashable, ...]:
     def detail(node: Node) -> Hashable:
         if node.op is LOOP:
             body = node.attr
-            return tuple(number[x] for x in (body.index, *body.carried, *body.results))
+            parts = tuple(number[x] for x in (body.index, *body.carried, *body.results))
+            return (*parts, "stops") if body.stops else parts
         return None if node.op is CALL or not node.inputs else node.attr
 
     return tuple(

@@ -9,7 +9,7 @@ from ppmh.distributions import CustomDist, Distribution
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
 from ppmh.graph.control import CALL, LOOP
 from ppmh.graph.traverse import descendants
-from ppmh.model.joint import Role
+from ppmh.model.joint import Role, Term
 from ppmh.proposals.base import Candidate
 from ppmh.target.dependencies import set_bits
 from ppmh.target.state import StateLayout
@@ -72,12 +72,20 @@ class NanLog:
             name for name, variable in target.variables.items() if _has_users_density(variable.dist)
         }
         self._names = {*self._parameters, *self._densities}
+        self._fails = {t: self._failure(t) for t in target.terms if t.name in self._names}
+        layout.checks += self._fails.values()
         self.first: dict[str, Node] = {}
-        if target.boxes or any(term.name in self._names for term in target.terms):
+        if target.boxes or self._fails:
             self.count, self.before_first = (settings.add(0, per_chain=True) for _ in range(2))
             for unknown in self._unknowns:
                 blank = np.full(unknown.value.shape, _BLANKS[unknown.value.dtype])
                 self.first[unknown.name] = settings.add(blank, per_chain=True)
+
+    def _failure(self, term: Term) -> Node:
+        fails = ~(term.total < np.inf)  # the accept rule rejects +inf as it does NaN
+        if term.name in self._densities:
+            return fails
+        return fails & _any_nan(self._parameters[term.name], term.total)
 
     def noted(self, candidate: Candidate) -> dict[Node, Node]:
         """Return the per-chain settings after this candidate, from only what its move changes."""
@@ -92,10 +100,7 @@ class NanLog:
         for box in boxes:
             is_nan |= m.isnan(point[box]).any()
         for term in suspects:
-            fails = ~(term.total < np.inf)  # the accept rule rejects +inf as it does NaN
-            if term.name not in self._densities:
-                fails &= _any_nan(self._parameters[term.name], term.total)
-            is_nan |= point[fails]
+            is_nan |= point[self._fails[term]]
         if is_nan.is_constant:
             return {}
         is_nan &= ~m.isfinite(candidate.log_target_ratio()).all()

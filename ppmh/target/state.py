@@ -41,6 +41,7 @@ class StateLayout:
         self.stats: dict[str, Node] = {}  # the settings in which proposals report
         self.cached: dict[Node, Node] = {}  # values kept between moves, each with its input
         self.boxes: list[Node] = []  # those of them that are calls
+        self.checks: list[Node] = []  # read at each candidate, and cheap only beside its density
         self.dependents = Dependents[Node]()
         for node in (*target.boxes, *target.untempered, *(term.total for term in target.terms)):
             self._keep(node)

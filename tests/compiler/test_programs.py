@@ -5,6 +5,7 @@ from scipy import special
 from ppmh import math as m
 from ppmh.compiler import Entry, Function, Machine, Program
 from ppmh.graph import INT, Callback, Noise, call, evaluate, gradient, loop, placeholder
+from ppmh.graph.control import loop_while
 from ppmh.graph.indexing import GATHER
 from ppmh.graph.linalg import solve_triangular
 from ppmh.graph.recurrences import damped_recurrence, linear_recurrence
@@ -156,3 +157,22 @@ def test_other_data_of_the_same_shape_reuses_the_code():
     first, second = (Function([x], [(scale * DESIGN) @ x + scale]) for scale in (1.5, 2.5))
     assert first.program.code is second.program.code
     np.testing.assert_allclose(second(np.ones((1, 5)))[0][0], 2.5 * DESIGN.sum(axis=1) + 2.5)
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("in_python", [False, True])
+def test_each_chain_leaves_a_while_loop_by_itself(width, in_python):
+    x, doubler = placeholder("x", (2,)), Doubler()
+
+    def double(index, values):
+        going, y, _ = values
+        y = call(doubler, y, needed=going) if in_python else 2 * y
+        return [y[0] < 50, y, index + 1]
+
+    _, y, passes = loop_while(5, [x[0] < 50, x, 0], double)
+    starts, expected = np.array([60.0, 30, 1, 7, 99, 20]), np.array([0, 1, 5, 3, 0, 2])
+    ends, counts = Function([x], [y, passes], width)(np.c_[starts, starts])
+    np.testing.assert_array_equal(counts, expected)
+    np.testing.assert_array_equal(ends[:, 1], starts * 2**expected)
+    assert doubler.batches == ([4, 3, 2, 1, 1] if in_python else [])
+    assert [evaluate([passes], {x: [each, each]})[0] for each in starts] == list(expected)

@@ -1,10 +1,13 @@
 """Faults to patch into the real sampler. Each takes pytest's `monkeypatch`."""
 
+from dataclasses import replace
+
 from ppmh.distributions.transforms import Interval
 from ppmh.engine.chains import Chains
 from ppmh.graph import Noise, as_node
 from ppmh.kernel import sweep as transition
 from ppmh.model import reduction
+from ppmh.proposals.gradient import leapfrog
 from ppmh.target.point import Point
 from ppmh.target.recentring import Recentring
 
@@ -65,3 +68,11 @@ def repeat_noise_in_loops(monkeypatch):
 def count_terms_twice(monkeypatch):
     total = reduction.reduced_sum
     monkeypatch.setattr(reduction, "reduced_sum", lambda elements: 2 * total(elements))
+
+
+def skip_the_paths_back(monkeypatch):
+    """A retried path counts although a coarser one would have left its end."""
+    first_stable = leapfrog.first_stable
+    monkeypatch.setattr(
+        leapfrog, "first_stable", lambda *x: replace(first_stable(*x), reversible=as_node(True))
+    )

@@ -246,12 +246,11 @@ def test_indicators_and_constants_have_sound_tails():
 
 def test_divergences_in_a_funnel_warn():
     with pm.Model():
-        scale, x = pm.HalfCauchy("scale", 5), pm.Flat("x", shape=8)
-        pm.Potential("hidden from re-centring", -0.5 * (x / scale) ** 2 - pm.math.log(scale))
-        pm.Normal("y", x, 10, observed=np.linspace(-5, 5, 8))
-        result, messages = sampled(300)
+        v, x = pm.Normal("v", 0, 3), pm.Flat("x", shape=2)
+        pm.Potential("hidden from re-centring", -0.5 * (x / np.exp(v)) ** 2 - v)
+        result, messages = sampled(1000)
     count = int(result.sample_stats["diverging"].sum())
-    assert f"{count} of 1200 draws had divergences" in str(messages)
+    assert f"{count} of 4000 draws had divergences" in str(messages)
 
 
 def test_lone_divergences_do_not_warn():

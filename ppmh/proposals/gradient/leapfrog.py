@@ -5,15 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppmh import math as m
-from ppmh.graph import Node, Noise, as_node, gradient, loop
+from ppmh.graph import Node, Noise, as_node, gradient, loop, toposort
 from ppmh.graph.noise import small_sine
 from ppmh.proposals.adaptation.statistics import level_margin
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten
 from ppmh.proposals.gradient import settings
 from ppmh.proposals.gradient.fit_recentring import recentring_probes
 from ppmh.proposals.gradient.metric import Metric
+from ppmh.proposals.gradient.retries import first_stable
 from ppmh.proposals.gradient.tail_warp import Warp
 from ppmh.target.point import Point
+
+
+def _energy_gained(first: Node, last: Node) -> Node:
+    return 0.5 * m.sum((last - first) * (last + first))
+
+
+def _by_products(block: Block, wanted: list[Node]) -> list[Node]:
+    """Return what is read at a path's end, and would be dear to compute there again."""
+    layout, target = block.layout, block.target
+    own, made = target.mask(block.coordinates), set(toposort(wanted))
+    kept = [node for node in layout.dependents.of(own) if node in made]
+    return kept + [node for node in layout.checks if target.mask([node]) & own]
 
 
 class Leapfrog(Proposal):
@@ -32,6 +45,8 @@ class Leapfrog(Proposal):
         # Any function of position keeps the path reversible, so a NaN need not stop a chain.
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)
         block.cache(self.gradient)
+        self.known = _by_products(block, [changing, self.gradient])
+        self.stages = block.setting(1)  # of `first_stable`
         block.report(diverging=False, energy=math.nan, step_size=math.nan, n_steps=0)
         self.metric, self.warp = Metric(block), Warp(block)
         self.step = block.setting(0.5)
@@ -59,12 +74,12 @@ class Leapfrog(Proposal):
         count, angle = self.divided(duration, self.step * shrink, m)
         return count, angle * m.exp(self.log_multiplier)
 
-    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+    def _follow(self, start: Point, velocity: Node, count: Node, angle: Node, noise: Noise) -> Any:
+        """Return the point and the velocity at the end of a path."""
         block, metric, warp = self.block, self.metric, self.warp
-        count, angle = self._steps(noise)
-        half = m.minimum(point[angle], settings.LARGEST_STEP) / 2
+        half = m.minimum(angle, settings.LARGEST_STEP) / 2
         sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
-        scale = point[metric.own] * m.where(self.relax_energy, point[angle] / (2 * half), 1.0)
+        scale = start[metric.own] * m.where(self.relax_energy, angle / (2 * half), 1.0)
         kick, drift = sine / cosine * scale, 2 * sine * cosine * scale
 
         def force(at: Point, position: Node) -> Node:
@@ -73,35 +88,62 @@ class Leapfrog(Proposal):
         def leap(index: Node, state: list[Node]) -> list[Node]:
             warped = state[0] + metric.push(drift * state[1])
             position = warp.outward(warped)
-            at = block.at(point, position, noise.fork(index))
+            at = block.at(start, position, noise.fork(index))
             return [warped, state[1] + 2 * kick * force(at, position)]
 
-        start, first = block.position(point), noise.standard_normal(block.size)
-        state = [warp.inward(start), first + kick * force(point, start)]
+        position = block.position(start)
+        state = [warp.inward(position), velocity + kick * force(start, position)]
         warped, velocity = loop(count - 1, state, leap)
-        finish = warp.outward(warped + metric.push(drift * velocity))
-        end = block.at(point, finish, noise)
-        last = velocity + kick * force(end, finish)
-        # The reverse path starts with velocity -last, and the map preserves volume in w.
-        speed_gained = 0.5 * m.sum((last - first) * (last + first))
+        position = warp.outward(warped + metric.push(drift * velocity))
+        end = block.at(start, position, noise)
+        return end, velocity + kick * force(end, position)
+
+    def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
+        block, warp = self.block, self.warp
+        count, angle = self._steps(noise)
+        angle, first = point[angle], noise.standard_normal(block.size)
+        here = [block.position(point), first, as_node(0.0), *(point[x] for x in self.known)]
+
+        def placed(position: Node, known: list[Node]) -> Point:
+            at = block.at(point, position, noise)
+            return at.given(dict(zip(self.known, known, strict=True)))
+
+        def path(back: Node, last: list[Node], finer: Node) -> tuple[list[Node], Node]:
+            pairs = zip([last[0], -last[1], *last[2:]], here, strict=True)
+            position, velocity, _, *known = (m.where(back, *pair) for pair in pairs)
+            start = placed(position, known)
+            end, speed = self._follow(start, velocity, count * finer, angle / finer, noise)
+            finish, log_ratio = block.position(end), end.log_ratio(start)
+            # The reverse path starts with the opposite velocity. The map preserves volume in w.
+            gained = _energy_gained(velocity, speed)
+            log_hastings = warp.log_jacobian_change(position, finish) - gained
+            # A path that ends beyond a wall has not failed, unless its speed blew up on the way.
+            error = m.where(m.isfinite(log_ratio), -(log_ratio + log_hastings), gained)
+            reached = [finish, speed, log_hastings, *(end[x] for x in self.known)]
+            return reached, ~(error < settings.FAILED_ERROR)
+
+        outcome = first_stable(path, here, 1 if block.calls_python else self.stages)
+        finish, last, log_hastings, *known = outcome.end
+        end, speed_gained, start = placed(finish, known), _energy_gained(first, last), here[0]
         # Far from the bulk, a good step has an energy error that is large but small beside the
         # gain in density. Early warm-up forgives that part; near the bulk there is none.
         excess = m.maximum(speed_gained - 2 * level_margin(block.size), 0.0)
         forgiven = m.where(self.relax_energy, settings.FORGIVEN * excess, 0.0)
-        log_hastings = warp.log_jacobian_change(start, finish) - speed_gained
         log_ratio = end.log_ratio(point)
-        # A path that ends beyond a wall has not diverged, unless its speed blew up on the way.
         error = m.where(log_ratio == -math.inf, speed_gained, -(log_ratio + log_hastings))
         potential = -point.log_density - warp.log_jacobian_change(warp.centre, start)
         stats = {
             "diverging": ~(error < settings.DIVERGENT_ERROR),
             "energy": potential + 0.5 * m.sum(m.square(first)),
-            "step_size": 2 * half,
-            "n_steps": count,
+            "step_size": m.minimum(angle, settings.LARGEST_STEP),
+            "n_steps": count * outcome.work,
         }
-        return Candidate(point, end, log_hastings, stats=stats, tuning_bias=forgiven)
+        log_hastings = m.where(outcome.reversible, log_hastings, -math.inf)
+        notes = {"retried": outcome.work > 1}
+        return Candidate(point, end, log_hastings, notes=notes, stats=stats, tuning_bias=forgiven)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
+        probability = m.where(candidate.notes["retried"], 0.0, probability)
         changed = self.log_multiplier + self.gain * (probability - self.target_accept)
         # A path's steps may be as small as half of `step`.
         highest = m.log(2 * settings.LARGEST_STEP / self.step)

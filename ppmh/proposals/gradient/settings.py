@@ -12,6 +12,9 @@ MOST_EXTRA_COST = 4  # times the usual steps, beyond which such a path is cut sh
 MOST_SMALL_STEPS = 0.15  # their share, which is otherwise that of rejections; each costs more
 SMALL_STEPS_WHEN_TEMPERED = 0.5  # their share where swaps bring points from other modes
 DIVERGENT_ERROR = 1000.0  # in energy, as in Stan and PyMC
+FAILED_ERROR = 40.0  # leaves less chance of acceptance than a random number can resolve
+FINER = 4  # times more steps in each retry of a failed path
+RETRIES = 2  # bounds the cost of a transition
 
 # The approach to the bulk.
 FORGIVEN = 0.75  # of the energy error of a fall; the rest still rejects a wild step

@@ -11,6 +11,7 @@ from ppmh.proposals.gradient.fit_recentring import Recentrer
 from ppmh.proposals.gradient.leapfrog import Leapfrog
 from ppmh.proposals.gradient.metric import LinearMap, fisher_fit
 from ppmh.proposals.gradient.rescue import rescue
+from ppmh.proposals.gradient.retries import ALL_STAGES
 
 QUARTER_TURN = math.pi / 2
 _EVENLY = np.linspace(-1, 1)
@@ -31,6 +32,7 @@ class HamiltonianWarmUp:
         self.tuner[self.path.relax_energy] = True
         yield from self._approach()
         self.tuner[self.path.relax_energy], self.tuner[self.path.gain] = False, settings.GAIN
+        self.tuner[self.path.stages] = ALL_STAGES
         yield from self._refine()
 
     def _length(self, draws: int) -> int:
