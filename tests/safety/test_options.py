@@ -64,9 +64,9 @@ def test_imputed_values_are_stored():
 
 def test_target_accept_sets_the_acceptance_rate():
     with pm.Model():
-        pm.Gamma("x", 2, 1, shape=30)
+        pm.Gamma("x", 2, 1, shape=2000)  # enough that a path takes several steps
         rates = [
-            pm.sample(random_seed=1, **QUIET, **aim).sample_stats["accepted"].mean()
+            pm.sample(200, random_seed=1, **QUIET, **aim).sample_stats["accepted"].mean()
             for aim in ({"target_accept": 0.6}, {"nuts": {"target_accept": 0.97}})
         ]
     assert rates[0] < 0.85 < rates[1]

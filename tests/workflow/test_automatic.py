@@ -30,7 +30,7 @@ def assert_whole(group):
 
 @pytest.mark.parametrize(
     "options",
-    [{"thin": 3}, {"target_ess": 20}, {"tune": 40, "discard_tuned_samples": False}],
+    [{"thin": 3}, {"target_ess": 20, "thin": 10}, {"tune": 40, "discard_tuned_samples": False}],
     ids=str,
 )
 def test_a_small_one_is_kept(model, options):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
 
 from ppmh.black_boxes.box import BoxCall
 from ppmh.compiler import Machine
@@ -81,6 +80,8 @@ def differs(function: Callable[..., Any], calls: Sequence[Call]) -> bool:
     An element without noise must agree at every call. Noise leaves a stored value outside n
     repeats with a chance of at most 2 / (n + 1), whatever its distribution.
     """
+    from scipy.special import bdtrc
+
     ends = np.cumsum([len(call[0]) for call in calls])
     starts = np.r_[0, ends[:-1]]
     stored = np.concatenate([call[-1] for call in calls]).reshape(ends[-1], -1).astype(FLOAT)
