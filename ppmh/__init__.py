@@ -6,6 +6,7 @@ from ppmh._errors import ConvergenceWarning
 from ppmh.black_boxes.box import BlackBox
 from ppmh.distributions import *
 from ppmh.engine.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
+from ppmh.graph import scan
 from ppmh.kernel.step import MetropolisHastings
 from ppmh.model import *
 from ppmh.prediction import *

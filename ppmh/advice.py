@@ -63,7 +63,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "compile_fn compile_pymc": _IN_PYMC,
     },
     "ppmh.math": {
-        "scan": "Write the recursion in NumPy inside pm.BlackBox, or use pm.AR or pm.math.cumsum.",
+        "scan": "Use pm.scan(step, start, series).",
         "set_subtensor inc_subtensor": "Use pm.math.where, concatenate or scatter_add.",
         "einsum tensordot batched_dot": "Use `@`, or multiply and then .sum(axis).",
         "kron_dot kron_solve_lower kron_solve_upper kron_diag": "Use pm.math.kron.",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from ppmh.graph import BOOL, FLOAT, INT, Noise, as_node, loop, placeholder, toposort
+from ppmh.graph import BOOL, FLOAT, INT, Noise, as_node, loop, placeholder, scan, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.indexing import GATHER, SCATTER_ADD, concatenate
 from ppmh.graph.linalg import cholesky, solve_triangular
@@ -245,6 +245,31 @@ class Builder:
         results = loop(self.choose([0, 1, 2, 3]), starts, step)
         self.pool = [*outside, results[1]]
         return results[0]
+
+    def step_scan(self, x):
+        if self.depth == 2:
+            return None
+        outside, length = list(self.pool), x.shape[0] if x.ndim else self.choose([1, 3])
+        starts = (x[0] if x.ndim and length and self.chance(0.5) else x, self.choose(self.pool))
+        series = (x if x.ndim else x + np.arange(length), self.exactly((length,)))
+
+        def step(state, items):
+            self.pool += [*items, *state]
+            self.depth += 1
+            for _ in range(self.rng.integers(1, 6)):
+                self.grow()
+            self.depth -= 1
+            latest = self.pool[::-1]
+            new = [
+                next(x for x in latest if (x.shape, x.dtype) == (y.shape, y.dtype)) for y in state
+            ]
+            if new[0].dtype == FLOAT:  # bounded, so that rounding errors do not grow
+                new[0] = ew.tanh(new[0] + 0.3 * latest[0].sum() * items[1])
+            return tuple(new), (latest[0], self.choose(self.pool))
+
+        lasts, outputs = scan(step, starts, series)
+        self.pool = [*outside, *(x for x in (lasts[1], outputs[1]) if x.size <= _LARGEST)]
+        return self.choose([lasts[0], outputs[0]])
 
 
 def random_graph(seed, steps, lengths=(0, 1, 1, 2, 2, 3, 3, 3, 5, 9), elementwise=None, without=()):

@@ -12,7 +12,7 @@ from typing import Any
 from ppmh.compiler import instructions
 from ppmh.compiler.frame import Frame, Memory, element_type
 from ppmh.compiler.host import native_lanes
-from ppmh.compiler.statements import Access, Assign, Buffer, Lookup, Nest
+from ppmh.compiler.statements import Access, Assign, Buffer, Lookup, Nest, Sweep
 from ppmh.compiler.values import Value, constant, counting
 
 _LARGEST_WIDE_TOTAL = 128
@@ -63,6 +63,7 @@ class LoopEmitter:
         self.indices: list[Any] = []
         self.registers: dict[Buffer, Value] = {}
         self.rows = 1
+        self.unrolled = False  # whether every loop is, as in a scan's small step
         self.rows_per_register = max(1, native_lanes() // frame.width)
         self.wide_totals: dict[Buffer, Memory] = {}
 
@@ -73,6 +74,8 @@ class LoopEmitter:
                 self._clear(statement)
         if isinstance(item, Assign):
             self._assign(item)
+        elif self.unrolled:
+            _repeat(self.frame, item.extent, True, lambda index: self._body(item, index))
         elif item.rows > 1:
             self._widened(item)
         else:
@@ -80,8 +83,16 @@ class LoopEmitter:
             flat = all(len(s.extents) == depth + 1 for s in item.statements)
             budget = 64 if depth else 12
             unroll = flat and item.extent <= 8 and item.extent * len(item.statements) <= budget
-            with self._inlining(depth > 0 or item.extent >= 8):
+            with self._inlining(depth > 0 or item.extent >= 8 or self.frame.builder.inlines):
                 _repeat(self.frame, item.extent, unroll, lambda index: self._body(item, index))
+
+    @contextmanager
+    def sweeping(self, sweep: Sweep) -> Iterator[None]:
+        """Emit a scan's loop around the items of the `with` block."""
+        before, self.unrolled = self.unrolled, sweep.unrolled
+        with counting(self.frame.builder, 0, sweep.count), self._inlining(True):
+            yield
+        self.unrolled = before
 
     @contextmanager
     def _inlining(self, wanted: bool) -> Iterator[None]:
@@ -166,7 +177,7 @@ class LoopEmitter:
 
     def _looked_up(self, lookup: Lookup, row: int) -> Value:
         index, buffer = self._load_row(lookup.index, row), lookup.index.buffer
-        if buffer.slot is not None and not buffer.signed:
+        if buffer.counter or (buffer.slot is not None and not buffer.signed):
             return index  # constant indices were checked when the graph was built
         index = (index < 0).choose(index + lookup.length, index)
         index = (index < 0).choose(0, index)

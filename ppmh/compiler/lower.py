@@ -12,6 +12,7 @@ from ppmh.compiler.statements import (
     Call,
     Repeat,
     Routine,
+    Scan,
     Statement,
     Tensor,
     Transfer,
@@ -19,6 +20,7 @@ from ppmh.compiler.statements import (
 )
 from ppmh.graph import INT, Node, Shape, toposort
 from ppmh.graph.control import Body
+from ppmh.graph.scans import Step
 from ppmh.graph.views import common_shape
 
 
@@ -143,6 +145,10 @@ class Lowering:
         self.statements.append(repeat)
         return carried
 
+    def scan(self, step: Step, sources: Sequence[Tensor]) -> "Steps":
+        """Run a step along series, and return what its results are picked from."""
+        return Steps(self, step, sources)
+
     def call(self, node: Node, sources: Sequence[Tensor]) -> Tensor:
         """Call into Python."""
         number, slot = self.call_slots[node]
@@ -151,4 +157,36 @@ class Lowering:
         sends = [Transfer([x], [], slot + i, by_row=False) for i, x in enumerate(arguments)]
         receive = Transfer([], [out], slot + len(sends), by_row=False)
         self.statements.append(Call(arguments, [out], number, sends, receive))
+        return out
+
+
+class Steps:
+    """A lowered scan. It computes and stores an output only once that is asked for."""
+
+    def __init__(self, outer: Lowering, step: Step, sources: Sequence[Tensor]) -> None:
+        starts, series, captured = step.split(sources)
+        self.step, self.index = step, fresh((), INT, varying=False)
+        self.index.buffer.counter = True
+        self.carried = [fresh(x.shape, x.dtype, varying=True) for x in step.carried]
+        self.before, self.advance, self.after = (Lowering({}, {}) for _ in range(3))
+        self.before.overwrite([self.index, *self.carried], [_literal(0), *starts])
+
+        self.body = body = Lowering({}, outer.call_slots)
+        items = [body.copied(x.looked_up([self.index])) for x in series]
+        body.tensors.update(zip(step.parameters, (*self.carried, *items, *captured), strict=True))
+        following = body.assign(fresh((), INT, varying=False), "add", [self.index, _literal(1)])
+        self.advance.overwrite([self.index, *self.carried], [following, *body.lower(step.results)])
+        blocks = (x.statements for x in (self.before, body, self.advance, self.after))
+        self.statement = Scan(list(sources), [], step.length, *blocks)
+        outer.statements.append(self.statement)
+
+    def last(self, number: int) -> Tensor:
+        self.statement.writes.append(self.after.copied(self.carried[number]))
+        return self.statement.writes[-1]
+
+    def history(self, number: int) -> Tensor:
+        (one,) = self.body.lower([self.step.outputs[number]])
+        shape, buffer = (self.step.length, *one.shape), one.buffer
+        self.statement.writes.append(out := fresh(shape, buffer.dtype, buffer.varying, pinned=True))
+        self.body.assign(out.looked_up([self.index]), None, [one])
         return out

@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ppmh.compiler.host import native_lanes
-from ppmh.compiler.statements import Assign, Buffer, Cycle, Nest, Procedure, Stage, Statement
+from ppmh.compiler.statements import (
+    Assign,
+    Buffer,
+    Cycle,
+    Item,
+    Nest,
+    Procedure,
+    Stage,
+    Statement,
+    Sweep,
+)
 
 ALIGNMENT = 64
 LARGEST_ON_STACK = 16
@@ -26,11 +36,13 @@ def procedures(stages: Sequence[Stage]) -> Iterator[Procedure]:
 
 
 def _with_paths(
-    items: Sequence[Nest | Statement], path: tuple[Nest, ...] = ()
+    items: Sequence[Item], path: tuple[Nest, ...] = ()
 ) -> Iterator[tuple[Statement, tuple[Nest, ...]]]:
     for item in items:
         if isinstance(item, Nest):
             yield from _with_paths(item.items, (*path, item))
+        elif isinstance(item, Sweep):
+            yield from _with_paths(item.items)
         else:
             yield item, path
 
@@ -67,6 +79,14 @@ def _rows_at_once(nest: Nest, width: int) -> int:
     return rows
 
 
+def _widen(items: Sequence[Item], width: int) -> None:
+    for item in items:
+        if isinstance(item, Nest):
+            item.rows = _rows_at_once(item, width)
+        elif isinstance(item, Sweep) and not item.unrolled:
+            _widen(item.items, width)
+
+
 def _rows_are_independent(statements: Sequence[Assign]) -> bool:
     written = {s.write.buffer for s in statements}
     defined: set[Buffer] = set()
@@ -83,9 +103,7 @@ def place(stages: Sequence[Stage], width: int, start: int) -> int:
     """Give every buffer a home, from byte `start` of the workspace, and return the end."""
     usages: dict[Buffer, _Usage] = {}
     for procedure in procedures(stages):
-        for item in procedure.items:
-            if isinstance(item, Nest):
-                item.rows = _rows_at_once(item, width)
+        _widen(procedure.items, width)
         for statement, path in _with_paths(procedure.items):
             for buffer, depth, writes in statement.uses:
                 usage = usages.setdefault(buffer, _Usage(path))

@@ -19,10 +19,12 @@ from ppmh.compiler.statements import (
     Assign,
     Buffer,
     Cycle,
+    Item,
     Nest,
     Procedure,
     Routine,
     Stage,
+    Sweep,
     Tensor,
     Transfer,
 )
@@ -47,16 +49,24 @@ def _emit_procedure(module: ir.Module, procedure: Procedure, width: int) -> ir.F
     for buffer in procedure.spills:
         frame.memories[buffer] = frame.on_stack(buffer, frame.lanes(buffer))
     loops = LoopEmitter(frame)
-    for item in procedure.items:
+
+    def emit(item: Item) -> None:
         if isinstance(item, Routine):
             emit_routine(frame, item)
         elif isinstance(item, Transfer):
             emit_transfer(frame, item, frame.table_entry(item.slot))
         elif isinstance(item, AddressTable):
             emit_table(frame, item)
+        elif isinstance(item, Sweep):
+            with loops.sweeping(item):
+                for inner in item.items:
+                    emit(inner)
         else:
             assert isinstance(item, Nest | Assign)
             loops.emit(item)
+
+    for item in procedure.items:
+        emit(item)
 
     def spill(buffer: Buffer) -> None:
         source, target = frame.memories[buffer], frame.in_workspace(buffer, frame.lanes(buffer))

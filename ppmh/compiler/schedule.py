@@ -1,25 +1,35 @@
 """Orders statements, fuses them into shared loops, and cuts them into procedures."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import cast
 
+from ppmh.compiler.memory import SLOW_FUNCTIONS
 from ppmh.compiler.statements import (
     Assign,
     Buffer,
     Call,
     Cycle,
+    Item,
     Nest,
     Procedure,
     Repeat,
+    Scan,
     Stage,
     Statement,
+    Sweep,
+    Tensor,
 )
 from ppmh.compiler.tables import tabulated
+from ppmh.graph import INT
 
 # LLVM's time grows faster than a function's length, so long programs become many functions.
 LONGEST_PROCEDURE = 300
+_LONGEST_STEP = 600  # a scan's step gains more from being one function
+# Instructions in a step whose loops are all unrolled, and those that one slow function counts as.
+_LONGEST_UNROLLED, _SLOW_LENGTH = 1200, 30
 
 Followers = dict[Statement, dict[Statement, int]]
 
@@ -90,22 +100,58 @@ def _fuse(
     return items
 
 
+def _length(item: Item) -> int:
+    if isinstance(item, Sweep):
+        return sum(map(_length, item.items))
+    return len(item.statements) if isinstance(item, Nest) else 1
+
+
+def _ordered(statements: Sequence[Statement]) -> list[Nest | Statement]:
+    return _fuse(statements, _followers(statements), 0)
+
+
+def _inline(scan: Scan) -> list[Item] | None:
+    """Return a scan as part of one procedure, unless its step is too long or needs stages."""
+    statements = [*scan.body, *scan.advance]
+    if len(statements) > _LONGEST_STEP or any(isinstance(x, Call | Repeat) for x in statements):
+        return None
+    items: list[Item] = []
+    for item in _ordered(statements):
+        if (inner := _inline(item) if isinstance(item, Scan) else [item]) is None:
+            return None
+        items += inner
+    sizes = [math.prod(x.extents) for x in statements]
+    slow = sum(
+        n for n, x in zip(sizes, statements, strict=True) if getattr(x, "op", 0) in SLOW_FUNCTIONS
+    )
+    unrolled = sum(sizes) + _SLOW_LENGTH * slow <= _LONGEST_UNROLLED
+    return [*_ordered(scan.before), Sweep(scan.count, items, unrolled), *_ordered(scan.after)]
+
+
 def schedule(statements: Sequence[Statement]) -> list[Stage]:
     """Return procedures, loops over them, and calls into Python, in the order that they run."""
     stages: list[Stage] = []
     length = 0
 
-    def add(item: Nest | Statement) -> None:
+    def add(*items: Item) -> None:
         nonlocal length
-        size = len(item.statements) if isinstance(item, Nest) else 1
+        size = sum(map(_length, items))
         if not stages or not isinstance(stages[-1], Procedure) or length + size > LONGEST_PROCEDURE:
             stages.append(Procedure())
             length = 0
-        cast(Procedure, stages[-1]).items.append(item)
+        cast(Procedure, stages[-1]).items.extend(items)
         length += size
 
-    for item in _fuse(statements, _followers(statements), 0):
-        if isinstance(item, Repeat):
+    for item in _ordered(statements):
+        if isinstance(item, Scan) and (inline := _inline(item)):
+            add(*inline)
+        elif isinstance(item, Scan):
+            count = Tensor(Buffer(1, INT, False, pinned=True), (), ())
+            add(Assign((), None, [item.reads[0].access(0)], count.access(0)))
+            add(*_ordered(item.before))
+            stages.append(Cycle(count, schedule([*item.body, *item.advance]), None))
+            add(*_ordered(item.after))
+        elif isinstance(item, Repeat):
             stages.append(Cycle(item.reads[0], schedule(item.body), item.going))
         elif isinstance(item, Call):
             for send in item.sends:

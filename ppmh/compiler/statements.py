@@ -24,6 +24,7 @@ class Buffer:
     pinned: bool = False  # must live whole in the workspace
     slot: int | None = None  # constant data, found at this index of the pointer table
     signed: bool = False  # constant data that has negative integers
+    counter: bool = False  # a scan's step number, which is in range as an index
     literal: int | None = None  # a constant written into the code
     # Set by `memory.place`:
     home: str = "workspace"  # or "register" or "stack"
@@ -202,6 +203,17 @@ class Repeat(Opaque):
 
 
 @dataclass(eq=False)
+class Scan(Opaque):
+    """Runs `before`, then `body` and `advance` `count` times, and then `after`."""
+
+    count: int
+    before: list[Statement]
+    body: list[Statement]
+    advance: list[Statement]
+    after: list[Statement]
+
+
+@dataclass(eq=False)
 class AddressTable:
     """Scalar statements that differ only in their addresses, and run in this order."""
 
@@ -227,10 +239,22 @@ class Nest:
 
 
 @dataclass(eq=False)
+class Sweep:
+    """A scan's steps as one loop inside a procedure, where a small state stays in registers."""
+
+    count: int
+    items: list[Item]
+    unrolled: bool  # whether a step is small enough to have no loops of its own
+
+
+Item = Nest | Sweep | Statement
+
+
+@dataclass(eq=False)
 class Procedure:
     """Statements that compile to one function, which serves one group of chains."""
 
-    items: list[Nest | Statement] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
     spills: list[Buffer] = field(default_factory=list)  # built on the stack, then copied out
 
 

@@ -23,9 +23,17 @@ class Body:
     captured: tuple[Node, ...]  # what the results use that no pass changes
     stops: bool  # whether the loop ends once the first carried value is false in every chain
 
+    @property
+    def variables(self) -> tuple[Node, ...]:
+        return (self.index, *self.carried)
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return self.results
+
 
 class _Loop(Op):
-    folds = False
+    folds, bundles = False, True
 
     def infer(self, inputs: tuple[Node, ...], attr: Any) -> tuple[Shape, np.dtype]:
         return (), FLOAT
@@ -204,9 +212,9 @@ def all_nodes(outputs: Iterable[Node], outside: Sequence[Node] = ()) -> Iterator
     """Yield every node, inputs first, including those in the bodies of loops."""
     known = set(outside)
     for node in toposort(outputs, known):
-        if node.op is LOOP and node not in known:
-            yield from (node.attr.index, *node.attr.carried)
-            yield from all_nodes(node.attr.results, node.attr.captured)
+        if node.op.bundles and node not in known:
+            yield from node.attr.variables
+            yield from all_nodes(node.attr.roots, node.attr.captured)
         yield node
 
 

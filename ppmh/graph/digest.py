@@ -19,6 +19,8 @@ def structure(number: Mapping[Node, int]) -> tuple[Hashable, ...]:
             body = node.attr
             parts = tuple(number[x] for x in (body.index, *body.carried, *body.results))
             return (*parts, "stops") if body.stops else parts
+        if node.op.bundles:
+            return node.attr.described(number.get)
         return None if node.op is CALL or not node.inputs else node.attr
 
     return tuple(

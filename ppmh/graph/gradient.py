@@ -13,6 +13,8 @@ from ppmh.graph.reductions import sum_to_shape
 from ppmh.graph.traverse import descendants, toposort
 from ppmh.graph.views import EMBED, ravel, slice_key
 
+Parts = list[Node]  # the terms of a sum
+
 _FEW_SLICES = 16
 _BRANCHES = {ew.where, ew.maximum, ew.minimum}
 _FINITE_SLOPE = {ew.add, ew.subtract, ew.negative, ew.guard, ew.sigmoid, ew.softplus, *_BRANCHES}
@@ -24,17 +26,38 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
     A branch that `where` does not take adds nothing, even if its own derivative is NaN.
     An operation without a derivative raises NotImplementedError; `stop_gradient` hides it.
     """
-    order = toposort([output], set(inputs))
-    active = descendants(order, inputs)
-    parts = {output: [as_node(np.ones(output.shape))]}
-    in_branch: set[Node] = set()
+    parts = pulled_back([(output, as_node(np.ones(output.shape)))], inputs, set())
+    return [total(parts[x]) if x in parts else as_node(np.zeros(x.shape)) for x in inputs]
+
+
+def pulled_back(
+    seeds: Sequence[tuple[Node, Node]], inputs: Sequence[Node], in_branch: set[Node]
+) -> dict[Node, Parts]:
+    """Return the terms of the inputs' cotangents, given some nodes' cotangents.
+
+    `in_branch` has the nodes that a branch may pass over. Those that go into them are added to it.
+    """
     leaves = set(inputs)
+    order = toposort((node for node, _ in seeds), leaves)
+    active = descendants(order, inputs)
+    parts: dict[Node, Parts] = {}
+    picked: dict[Node, dict[Node, Node]] = {}
+    for node, cotangent in seeds:
+        parts.setdefault(node, []).append(cotangent)
     for node in reversed(order):
-        if node in leaves or node not in parts:
+        if node in leaves or not (node in parts or node in picked):
             continue
-        cotangent = _total(parts.pop(node))
-        for position, source in enumerate(node.inputs):
-            if source not in active or source.dtype != FLOAT:
+        wanted = [i for i, x in enumerate(node.inputs) if x in active and x.dtype == FLOAT]
+        if node.op.bundles:
+            found = node.op.pullbacks(node, picked.pop(node), wanted, in_branch)
+            for position, whole in found.items():
+                parts.setdefault(node.inputs[position], []).append(whole)
+            continue
+        cotangent = total(parts.pop(node))
+        for position in wanted:
+            source = node.inputs[position]
+            if source.op.bundles:
+                picked.setdefault(source, {})[node] = cotangent
                 continue
             if (part := node.op.pullback(node, cotangent, position)) is None:
                 continue
@@ -43,10 +66,10 @@ def gradient(output: Node, inputs: Sequence[Node]) -> list[Node]:
                 if _can_be_infinite(node, position):
                     part = ew.where(cotangent == 0, 0.0, part)
             parts.setdefault(source, []).append(_summed(part, source))
-    return [_total(parts[x]) if x in parts else as_node(np.zeros(x.shape)) for x in inputs]
+    return parts
 
 
-def _total(parts: list[Node]) -> Node:
+def total(parts: Parts) -> Node:
     """Add cotangents. Many slices share one array, or a loop over `x[i]` would be quadratic."""
     slices = [part for part in parts if part.op is EMBED]
     if len(slices) > _FEW_SLICES:

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +33,7 @@ class Op:
     """
 
     folds = True  # whether constant inputs give a constant
+    bundles = False  # whether it has several results, which the nodes that use it pick
     price = 1  # the cost of one element, counted in additions
     # For each input, the last axes along which its elements mix; its others broadcast into the
     # result. None means that any element may reach any other.
@@ -54,8 +55,18 @@ class Op:
         """Return the result for NumPy values of the inputs."""
         raise NotImplementedError
 
+    def value(self, node: Node, *values: Any) -> Any:
+        result = self.compute(node, *values)
+        return result if self.bundles else np.asarray(result, node.dtype)
+
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
         """Return the cotangent of one input; None where the derivative is zero."""
+        raise NotImplementedError(f"`{self.name}` has no derivative.")
+
+    def pullbacks(
+        self, node: Node, picked: Mapping[Node, Node], wanted: Collection[int], in_branch: set[Node]
+    ) -> dict[int, Node]:
+        """Return the cotangents of a bundle's `wanted` inputs, from those of its picks."""
         raise NotImplementedError(f"`{self.name}` has no derivative.")
 
     def simplify(self, node: Node) -> Node | None:

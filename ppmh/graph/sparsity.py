@@ -27,14 +27,19 @@ def dependence(outputs: Sequence[Node], variable: Node) -> list[csr_array | None
     order = toposort(outputs, {variable})
     most = _ENTRIES_PER_ELEMENT * max(node.size for node in [variable, *order]) + _FREE_ENTRIES
     found = {variable: sparse.eye_array(variable.size, dtype=bool, format="csr")}
+    carry_through([node for node in order if node is not variable], found, most)
+    return [found.get(x, sparse.csr_array((x.size, variable.size), dtype=bool)) for x in outputs]
+
+
+def carry_through(order: Sequence[Node], found: dict[Node, csr_array | None], most: int) -> None:
+    """Add the patterns of sorted nodes to those found for their inputs."""
     for node in order:
         used = {i: Pattern(found[x], most) for i, x in enumerate(node.inputs) if x in found}
-        if node is not variable and used and node.size:
+        if used and node.size:
             found[node] = None
             if all(pattern.rows is not None for pattern in used.values()):
                 with contextlib.suppress(TooDense):
                     found[node] = node.op.depends(node, used).rows
-    return [found.get(x, sparse.csr_array((x.size, variable.size), dtype=bool)) for x in outputs]
 
 
 def colouring(patterns: Sequence[csr_array | None], size: int) -> Array:

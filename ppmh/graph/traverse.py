@@ -73,17 +73,17 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Array]:
     with np.errstate(all="ignore"):
         for node in order:
             if node in given:
-                value = given[node]
+                value = np.asarray(given[node], node.dtype)
             elif node.op is CONSTANT:
                 value = node.attr
             elif node.op is INPUT:
                 if (value := node.attr.default) is None:
                     raise ValueError(f"{node!r} has no value. Give one: eval({{{node!r}: ...}}).")
             else:
-                value = node.op.compute(node, *(values[source] for source in node.inputs))
+                value = node.op.value(node, *(values[source] for source in node.inputs))
                 for source in node.inputs:
                     uses[source] -= 1
                     if not uses[source]:
                         del values[source]
-            values[node] = value if node.op.name == "loop" else np.asarray(value, node.dtype)
+            values[node] = value
     return [values[node] for node in outputs]

@@ -7,7 +7,7 @@ import numpy as np
 from ppmh import math as m
 from ppmh.distributions import CustomDist, Distribution
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
-from ppmh.graph.control import CALL, LOOP
+from ppmh.graph.control import CALL, all_nodes
 from ppmh.graph.traverse import descendants
 from ppmh.model.joint import Role, Term
 from ppmh.proposals.base import Candidate
@@ -32,11 +32,16 @@ def _written_parameters(dist: Distribution) -> list[Node]:
     return own + [node for part in dist.components() for node in _written_parameters(part)]
 
 
+def _is_partial(node: Node) -> bool:
+    own = set(all_nodes([node], node.inputs)).difference(node.inputs)  # with a scan's step
+    return any(x.op.name in _PARTIAL_OPS for x in own)
+
+
 def _suspect_parameters(target: Target) -> dict[str, list[Node]]:
     """Return, by variable, the parameters that a partial function can make NaN."""
     written = {name: _written_parameters(x.dist) for name, x in target.variables.items()}
     order = toposort(node for nodes in written.values() for node in nodes)
-    partial = descendants(order, (node for node in order if node.op.name in _PARTIAL_OPS))
+    partial = descendants(order, filter(_is_partial, order))
     return {
         name: suspects
         for name, nodes in written.items()
@@ -52,7 +57,7 @@ def _any_nan(parameters: list[Node], total: Node) -> Node:
     watched = [*parameters, *(source for x in order if x in skipped for source in x.inputs)]
     found = as_node(False)
     for node in dict.fromkeys(watched):
-        if node not in skipped and not node.is_constant and node.op is not LOOP:
+        if node not in skipped and not node.is_constant and not node.op.bundles:
             found |= m.isnan(node).any()
     return found
 

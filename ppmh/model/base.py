@@ -9,6 +9,7 @@ import numpy as np
 from ppmh.graph import Array, Node
 from ppmh.graph.folds import Folds
 from ppmh.graph.lengths import Length
+from ppmh.graph.recursion import IN_STEP
 from ppmh.model.dims import Dimensions, Dims, check_label
 from ppmh.model.imputation import split
 from ppmh.model.labels import Misordered, aligned
@@ -132,6 +133,11 @@ class BaseModel:
             self.automatic.add(variable.name)
 
     def _new_name(self, name: str) -> str:
+        if IN_STEP.get():
+            raise ValueError(
+                f"The step of a scan declares {name!r}. Declare it outside, with a first axis for "
+                "the steps, and pass it in `series`; or return the value as an output."
+            )
         check_label("variable", name)
         check_label("variable", name := self.name_for(name))
         if name in self.named_vars:

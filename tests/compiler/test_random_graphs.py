@@ -7,13 +7,13 @@ from random_graphs import graphs
 
 from ppmh import math as m
 from ppmh.compiler import Function
-from ppmh.graph import FLOAT, evaluate, gradient, toposort
-from ppmh.graph.control import LOOP
+from ppmh.graph import FLOAT, evaluate, gradient
+from ppmh.graph.control import LOOP, all_nodes
 
 
 def assert_compiles_right(graph, chains, special):
     inputs, outputs = graph.inputs, list(graph.outputs)
-    if outputs[0].dtype == FLOAT and all(x.op is not LOOP for x in toposort(outputs[:1])):
+    if outputs[0].dtype == FLOAT and all(x.op is not LOOP for x in all_nodes(outputs[:1])):
         outputs += gradient(outputs[0], [x for x in inputs if x.dtype == FLOAT])
     values = graph.values((chains,), special)
     results = Function(inputs, outputs)(*values)
