@@ -1,5 +1,6 @@
 """Infinite mass at an end of a range warns, and a posterior that only lies far out does not."""
 
+import re
 import warnings
 
 import numpy as np
@@ -55,7 +56,7 @@ def messages(declare):
 @pytest.mark.parametrize("name", IMPROPER)
 def test_an_improper_posterior_collapses(name):
     for text in list(messages(IMPROPER[name])):
-        assert "collapse at the end of a range: s to" in text
+        assert re.search(r"collapse at the end of a range: (.*, )?s to", text)
 
 
 @pytest.mark.parametrize("name", PROPER)
