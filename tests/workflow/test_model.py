@@ -150,7 +150,7 @@ def test_the_graph_has_the_models_edges_and_names_stay_text():
         (pm, "NUTS", "Leave out `step`"),
         (pm, "MutableData", "Use pm.Data"),
         (pm, "Normall", "Did you mean 'Normal'"),
-        (pm.math, "scan", "pm.BlackBox"),
+        (pm.math, "scan", "pm.scan"),
         (pm.Model(), "logp", "compile_logp"),
     ],
     ids=range(5),
