@@ -55,8 +55,10 @@ HELD_OUT = 0.25  # the share of draws that measure the directions which the rest
 ROUNDING = 1e-10  # eigenvalues below this share of the largest are noise
 
 # The warp of tails.
-SUSPECT_KURTOSIS, SUSPECT_SKEW = 4.0, 0.6  # spare nearly normal coordinates the search
-BENDS = (0.35, 0.7, 1.4, 2.8)  # those tried, per half of the interquartile range
+NORMAL_KURTOSIS, SUSPECT_SKEW = (2.2, 4.0), 0.6  # spare nearly normal coordinates the search
+BENDS = (-2.8, -1.4, -0.7, 0.35, 0.7, 1.4, 2.8)  # those tried, per half of the interquartile range
+PRICE_OF_A_STRETCH = 0.1  # per unit of bend
+LAST_SOFTENED = 4.0  # the bend times the offset at which a softened side runs straight
 WORTH_A_WARP = 1.25  # the gain that repays an exponential in every step
 
 # Re-centring.

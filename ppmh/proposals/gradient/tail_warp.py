@@ -1,31 +1,49 @@
-"""Pulls in long tails, which paths of bounded length would cross slowly or cut short.
+"""Pulls in long tails, which paths would cross slowly, and softens walls, at which they diverge.
 
-A warped coordinate is `x = centre + sinh(bend w) / bend`, with a bend for each side. A tail that
-falls as a power of x falls exponentially in w. The long left tail of a log-scale shortens too.
+Each side of a coordinate has a bend. With a positive one, `x = centre + sinh(bend w) / bend`: a
+tail that falls as a power of x falls exponentially in w. A negative one gives the inverse map: a
+log-density that falls exponentially, as it does above a log-scale, falls as a power of w.
+That map runs straight far out, or a chain in another mode there could hardly move.
 """
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Array, Node, loop
+from ppmh.graph import Array, Node, as_node, loop
 from ppmh.proposals.adaptation import sinh_warp
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
 from ppmh.proposals.gradient import settings
 
 
-def _inward(bend: Array, offset: Array) -> Array:
-    return np.where(bend > 0, sinh_warp.inward(offset, bend, np), offset)
+def _bent(offset: Any, bend: Any, xp: Any, outward: bool) -> Any:
+    """Return x - centre from w, or else w from x - centre."""
+    size, grows = xp.abs(bend), bend > 0 if outward else bend < 0
+    distance, last = size * xp.abs(offset), settings.LAST_SOFTENED
+    end, rate = (math.sinh(last), 1 / math.cosh(last)) if outward else (last, math.cosh(last))
+    near = xp.where(bend < 0, xp.minimum(distance, end), distance)
+    curved = xp.where(grows, sinh_warp.outward(near, 1.0, xp), sinh_warp.inward(near, 1.0, xp))
+    return xp.where(bend == 0, offset, xp.sign(offset) * (curved + rate * (distance - near)) / size)
 
 
-def _slope(bend: Any, offset: Any, gradient: Any) -> Any:
-    """Return the gradient in w, Jacobian included."""
-    sinh = bend * offset
-    cosh = np.sqrt(1 + sinh * sinh)
-    return gradient * cosh + bend * sinh / cosh
+def _stretch(bend: Any, offset: Any, xp: Any) -> tuple[Any, Any]:
+    """Return dx / dw, and the derivative of its logarithm in w."""
+    last = settings.LAST_SOFTENED
+    near = xp.minimum(xp.maximum(-bend * offset, -last), last)
+    sinh = xp.where(bend > 0, bend * offset, sinh_warp.outward(near, 1.0, xp))
+    cosh = xp.sqrt(1 + sinh * sinh)
+    inverse = 1 / cosh
+    turn = bend * sinh * inverse * xp.where(bend > 0, 1.0, inverse * (xp.abs(near) < last))
+    return xp.where(bend > 0, cosh, inverse), turn
+
+
+def _applied(bend: Array, offset: Array, gradient: Array) -> tuple[Array, Array]:
+    """Return w and the gradient in it, Jacobian included."""
+    stretch, turn = _stretch(bend, offset, np)
+    return _bent(offset, bend, np, outward=False), gradient * stretch + turn
 
 
 class Warp:
@@ -42,39 +60,44 @@ class Warp:
     def _bend(self, offset: Node) -> Node:
         return m.where(offset < 0, self.left, self.right)
 
-    def _mapped(self, vector: Node, function: Callable[..., Node]) -> Node:
+    def _mapped(self, vector: Node, outward: bool) -> Node:
         def once(_: Node, values: list[Node]) -> list[Node]:
             offset = values[0] - self.centre
-            bend = self._bend(offset)
-            moved = self.centre + function(offset, bend, m)
-            return [m.where(bend > 0, moved, values[0])]
+            return [self.centre + _bent(offset, self._bend(offset), m, outward)]
 
         return loop(self.used, [vector], once)[0]
 
     def inward(self, position: Node) -> Node:
         """Return centre + w."""
-        return self._mapped(position, sinh_warp.inward)
+        return self._mapped(position, outward=False)
 
     def outward(self, warped: Node) -> Node:
         """Return x."""
-        return self._mapped(warped, sinh_warp.outward)
+        return self._mapped(warped, outward=True)
+
+    def _stretch_at(self, position: Node, zero: Node) -> tuple[Node, Node]:
+        offset = position - (self.centre + zero)
+        return _stretch(self._bend(offset), offset, m)
 
     def gradient(self, position: Node, gradient: Node) -> Node:
         """Return the gradient in w, from x and the gradient in x."""
 
         def once(zero: Node, values: list[Node]) -> list[Node]:
-            offset = position - (self.centre + zero)
-            return [_slope(self._bend(offset), offset, values[0])]
+            stretch, turn = self._stretch_at(position, zero)
+            return [values[0] * stretch + turn]
 
         return loop(self.used, [gradient], once)[0]
+
+    def stretch(self, position: Node) -> Node:
+        """Return dx / dw."""
+        return self._stretch_at(position, as_node(0))[0]
 
     def log_jacobian_change(self, start: Node, end: Node) -> Node:
         """Return log |dx / dw| at the end less that at the start."""
 
         def once(zero: Node, _: list[Node]) -> list[Node]:
-            offsets = (x - (self.centre + zero) for x in (start, end))
-            before, after = (1 + m.square(self._bend(offset) * offset) for offset in offsets)
-            return [0.5 * m.sum(m.log(after / before))]
+            before, after = (self._stretch_at(x, zero)[0] for x in (start, end))
+            return [m.sum(m.log(after / before))]
 
         return loop(self.used, [0.0], once)[0]
 
@@ -87,14 +110,17 @@ class Warp:
         squares = np.square(offsets)
         variance = squares.mean(axis=0)
         skew, kurtosis = (np.einsum("ij,ij->j", squares, y) / len(x) for y in (offsets, squares))
-        suspect = (kurtosis > settings.SUSPECT_KURTOSIS * variance**2) | (
-            np.abs(skew) > settings.SUSPECT_SKEW * variance**1.5
-        )
+        least, most = settings.NORMAL_KURTOSIS
+        suspect = (kurtosis < least * variance**2) | (kurtosis > most * variance**2)
+        suspect |= np.abs(skew) > settings.SUSPECT_SKEW * variance**1.5
+        suspect[self._warped_columns(tuner)] = True  # an earlier fit may have seen a passing drift
         if not len(columns := np.flatnonzero(suspect)):
             return
         x, g = x[:, columns], g[:, columns]
         low, centre, high = np.sort(x, axis=0)[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
-        bends, offsets = np.array([0, *settings.BENDS])[:, None] / (0.5 * (high - low)), x - centre
+        tried = np.array([0, *settings.BENDS])[:, None]
+        bends, offsets = tried / (0.5 * (high - low)), x - centre
+        bends[:, high == low] = 0.0
         sides = np.stack([offsets < 0, offsets >= 0]) / len(x)
 
         def variances(values: Array) -> Array:
@@ -102,8 +128,10 @@ class Warp:
             first, second = (np.einsum("bij,sij->sbj", y, sides) for y in (values, values**2))
             return second[0, :, None] + second[1] - (first[0, :, None] + first[1]) ** 2
 
-        each = bends[:, None]
-        scores = variances(_inward(each, offsets)) * variances(_slope(each, offsets, g))
+        scores = np.multiply(*map(variances, _applied(bends[:, None], offsets, g)))
+        # Few draws seldom show the wall that a tail's stretch would steepen.
+        price = 1 + settings.PRICE_OF_A_STRETCH * np.maximum(tried, 0.0)
+        scores *= price[:, None] * price
         scores[0, 0] /= settings.WORTH_A_WARP
         best = np.nan_to_num(scores, nan=np.inf).reshape(-1, len(columns)).argmin(axis=0)
         left, right = (bends[i, range(len(columns))] for i in divmod(best, len(bends)))
@@ -111,16 +139,19 @@ class Warp:
             values = tuner[setting]
             values[columns] = fitted
             tuner[setting] = values
-        tuner[self.used] = (tuner[self.left] + tuner[self.right]).any()
+        tuner[self.used] = len(self._warped_columns(tuner)) > 0
+
+    def _warped_columns(self, tuner: Tuner) -> Array:
+        return np.flatnonzero(np.logical_or(tuner[self.left], tuner[self.right]))
 
     def applied(self, tuner: Tuner, x: Array, g: Array) -> tuple[Array, Array]:
         """Return draws and gradients in the warped coordinates."""
         if not tuner[self.used]:
             return x, g
-        columns = np.flatnonzero(tuner[self.left] + tuner[self.right])
+        columns = self._warped_columns(tuner)
         centre, left, right = (tuner[s][columns] for s in (self.centre, self.left, self.right))
         x, g, offset = x.copy(), g.copy(), x[..., columns] - centre
         bend = np.where(offset < 0, left, right)
-        x[..., columns] = centre + _inward(bend, offset)
-        g[..., columns] = _slope(bend, offset, g[..., columns])
+        w, g[..., columns] = _applied(bend, offset, g[..., columns])
+        x[..., columns] = centre + w
         return x, g
