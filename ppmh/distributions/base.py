@@ -195,6 +195,10 @@ class Distribution:
         """Return (a, b, c) if x[t] = a[t] x[t-1] + b[t] + c[t] z[t] along the last axis."""
         return None
 
+    def density_of_steps(self, z: Node) -> Node:
+        """Return the log-density of the series that has this z in `markov_steps`."""
+        raise NotImplementedError
+
     # Parameters and shapes
 
     def set_parameters(self, **values: Any) -> None:

@@ -72,8 +72,11 @@ class LocationScale(Standard):
     """Location plus scale times z."""
 
     def density(self, x: Node) -> Node:
-        shared = cheap_log(self.placement()[1]) + self.log_normaliser()
-        return self.kernel(self.standardise(x)) - shared
+        return self.density_at_standard(self.standardise(x))
+
+    def density_at_standard(self, z: Node) -> Node:
+        """Return the log-density of the value whose z this is."""
+        return self.kernel(z) - (cheap_log(self.placement()[1]) + self.log_normaliser())
 
     def log_below(self, x: Node) -> Node:
         return self.standard_below(self.standardise(x))

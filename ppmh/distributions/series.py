@@ -58,6 +58,11 @@ def _first_order(
     )
 
 
+def _density_of_steps(z: Node, start: Any, move: Any) -> Node:
+    first, later = start.density_at_standard(z[..., :1]), move.density_at_standard(z[..., 1:])
+    return first.sum(-1) + later.sum(-1)
+
+
 class _Series(Sized):
     init_dist: Distribution
     innovation_dist: Distribution
@@ -116,6 +121,9 @@ class RandomWalk(_Series):
     def markov_steps(self) -> tuple[Node, Node, Node] | None:
         start, move = _over_time(self.init_dist), _over_time(self.innovation_dist)
         return _first_order(self.lengths[0], start, move, 1.0)
+
+    def density_of_steps(self, z: Node) -> Node:
+        return _density_of_steps(z, _over_time(self.init_dist), _over_time(self.innovation_dist))
 
 
 class GaussianRandomWalk(RandomWalk):
@@ -266,3 +274,6 @@ class AR(_Series):
         return _first_order(
             self.lengths[0], self.init_dist, self._noise(), self.rho[..., -1:], drift
         )
+
+    def density_of_steps(self, z: Node) -> Node:
+        return _density_of_steps(z, self.init_dist, self._noise())

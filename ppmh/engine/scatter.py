@@ -61,7 +61,9 @@ class Start:
             placed[maps[unknown].plain if unknown in maps else unknown.coordinate] = here(value)
         for unknown, each in maps.items():
             standard = each.standardised([*map(here, each.plain_parts)], 0.0, 0.0)
-            near = m.where(self.is_given[unknown], standard, m.clip(standard, -2.0, 2.0))
+            near = m.where(
+                self.is_given[unknown], standard, m.clip(standard, -each.reach, each.reach)
+            )
             placed[each.coordinate] = near
         return {x: m.where(self.pending, placed[x], x) for x in self.target.coordinates}
 

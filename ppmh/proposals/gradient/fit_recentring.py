@@ -5,7 +5,7 @@ The curvature comes from nudging the coordinates and reading the compiled gradie
 
 import numpy as np
 
-from ppmh.graph import Array, Node
+from ppmh.graph import Array, Node, as_node
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
 from ppmh.proposals.gradient import settings
@@ -19,7 +19,7 @@ def recentring_probes(block: Block, gradients: list[Node]) -> Probes:
     target, by_coordinate = block.target, dict(zip(block.coordinates, gradients, strict=True))
     probes = {}
     for each in target.recentrings.values():
-        if each.coordinate in by_coordinate:
+        if each.learns and each.coordinate in by_coordinate:
             slope = each.slope(target, by_coordinate[each.coordinate]) / (each.weight * each.gain)
             seen = each.shift + each.gain * target.rewritten(each.effect)
             probes[each] = [seen, slope, *each.link, *each.parts]
@@ -104,7 +104,7 @@ class Recentrer:
         for each, (precision, pull) in fits.items():
             _, _, weight, shift, gain, *parts = self._here[each]
             data = on_effect(precision, pull, weight, shift, gain)
-            coordinate = np.asarray(each.standardised(parts, *data))
+            coordinate = as_node(each.standardised(parts, *data)).eval()
             if np.isfinite(coordinate).all():
                 tuner[each.precision], tuner[each.pull] = precision, pull
                 tuner[each.coordinate] = coordinate

@@ -20,15 +20,20 @@ class Recentring:
 
     plain_slope: Node
     by_element = False  # whether each element of the coordinate moves one of the effect
+    learns = True  # whether warm-up fits its settings
+    reach = 2.0  # how far from 0 a chain may start
+    weighted = True  # whether the data is taken as normal in the effect, so that `weight` applies
 
     def __init__(self, unknown: Unknown, parts: list[Node], effect: Node) -> None:
-        self.name, self.plain = unknown.name, unknown.coordinate
+        self.unknown, self.name, self.plain = unknown, unknown.name, unknown.coordinate
         self.coordinate = placeholder(unknown.name, parts[0].shape)
         self.parts = self.plain_parts = parts
         self.effect, self.shift, self.gain = effect, as_node(0.0), as_node(1.0)
         self.weight = as_node(1.0)  # scales precision and pull, if the data's noise is unknown
         self.precision, self.pull = (placeholder("setting", effect.shape) for _ in range(2))
         self.settings = dict.fromkeys([self.precision, self.pull], np.zeros(effect.shape))
+        # Expressions of `plain` that `restored` has found more accurately than `plain` gives them.
+        self.shortcuts: dict[Node, Node] = {}
 
     @property
     def link(self) -> list[Node]:
@@ -49,6 +54,10 @@ class Recentring:
         """Return the coordinate: the inverse of `restored`."""
         raise NotImplementedError
 
+    def log_prior(self) -> Node | None:
+        """Return the log-density of `plain`, if the family's formula would cancel in the neck."""
+        return None
+
     def slope(self, joint: Joint, coordinate_slope: Node) -> Node:
         """Return the derivative of the data's log-density in the effect."""
         return joint.rewritten(self.plain_slope)
@@ -59,6 +68,7 @@ class Recentring:
         others = substitute_into(self.parts[1:], stage)
         self.data = on_effect(self.precision, self.pull, *link)
         stage[self.plain], log_jacobian = self.restored(self.coordinate, others, *self.data)
+        stage |= self.shortcuts
         self.parts = [*substitute_into(self.parts[:1], stage), *others]
         return log_jacobian
 

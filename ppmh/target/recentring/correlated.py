@@ -51,7 +51,7 @@ class CentredVectors(_Correlated):
     def __init__(
         self, joint: Joint, unknown: Unknown, loc: Node, factor: Node, lower: bool
     ) -> None:
-        x, self.lower = unknown.coordinate, lower
+        x, self.loc, self.lower = unknown.coordinate, loc, lower
         rows = x.reshape(-1, x.shape[-1])
         base = m.broadcast_to(loc, x.shape).reshape(rows.shape)
         super().__init__(unknown, [rows, base, factor], rows)
@@ -65,7 +65,10 @@ class CentredVectors(_Correlated):
     ) -> tuple[Node, Node]:
         base, factor = parts
         white, log_jacobian = self.white(coordinate, parts, precision, pull)
-        rows = base + white @ factor.T
+        offset = white @ factor.T
+        if (centred := self.plain - self.loc) is not self.plain:
+            self.shortcuts = {centred: offset.reshape(self.plain.shape)}
+        rows = base + offset
         return rows.reshape(self.plain.shape), log_jacobian + m.log(m.diagonal(factor))
 
     def to_white(self, rows: Node, base: Node, factor: Node) -> Node:

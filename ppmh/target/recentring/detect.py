@@ -16,6 +16,8 @@ from ppmh.graph.views import RESHAPE, TRANSPOSE, View, broadcast_to
 from ppmh.model.joint import Joint, Role, Unknown
 from ppmh.target.recentring.base import Recentring
 from ppmh.target.recentring.correlated import CentredVectors, MultipliedVectors
+from ppmh.target.recentring.curved import Curved
+from ppmh.target.recentring.families import bounded_map
 from ppmh.target.recentring.independent import Independent, Rotated
 from ppmh.target.recentring.series import Series
 
@@ -142,7 +144,7 @@ class _Finder:
             return None
         return self._linked(MultipliedVectors(self.joint, unknown, float(scale), views, user), user)
 
-    def _rotated(self, unknown: Unknown, scale: Node) -> Recentring | None:
+    def _rotated(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
         """Recognise `matrix @ x` for spherical normal x, a known matrix and an unknown scale."""
         x, factor = unknown.coordinate, as_node(1.0)
         if not isinstance(unknown.dist, Normal) or scale.shape or x.shape != (x.size,):
@@ -162,13 +164,13 @@ class _Finder:
         known = scale.is_constant and factor.is_constant
         if (known and x.size < _TOO_LARGE_FOR_THE_METRIC) or not np.isfinite(matrix).all():
             return None
-        found = Rotated(unknown, matrix / (np.abs(matrix).max() or 1.0))
+        found = Rotated(unknown, loc, scale, matrix / (np.abs(matrix).max() or 1.0))
         found.gain = factor
         return found
 
     def _scalar_family(self, unknown: Unknown, loc: Node, scale: Node) -> Recentring | None:
         x = unknown.coordinate
-        if (rotated := self._rotated(unknown, scale)) is not None:
+        if (rotated := self._rotated(unknown, loc, scale)) is not None:
             return rotated
         shift, factor, following = self._affine_effect(x)
         known = loc.is_constant and scale.is_constant and factor.is_constant
@@ -179,7 +181,7 @@ class _Finder:
             return self._linked(Series(self.joint, unknown, parts, following), following)
         if known:
             return self._multiplied(unknown, loc, scale)
-        return self._linked(Independent(unknown), x)
+        return self._linked(Independent(unknown, loc, scale), x)
 
     @cached_property
     def _noise_by_input(self) -> dict[Node, set[Node | None]]:
@@ -210,13 +212,20 @@ class _Finder:
             return self._linked(Series(self.joint, unknown, [*series, 0.0, 1.0], x), x)
         if (vector := dist.location_factor()) and x.size * x.shape[-1] ** 2 <= _MOST_MATRIX_WORK:
             return self._linked(CentredVectors(self.joint, unknown, *vector), x)
-        return None
+        noise = self._noise_by_input[x]
+        return bounded_map(unknown, counted=not noise or None in noise)
+
+    def may_go_first(self, unknown: Unknown) -> bool:
+        dist = unknown.dist
+        is_bounded = unknown.value is not unknown.coordinate and dist.location_scale() is None
+        return is_bounded and self._usable(*dist.nodes())
 
     def map_for(self, unknown: Unknown) -> Recentring | None:
         x = unknown.coordinate
         ready = x in self.waiting and self._usable(*unknown.dist.nodes())
         if (found := self._map_by_family(unknown) if ready else None) is not None:
-            found.weight = self._data_weight(x)
+            if found.weighted:
+                found.weight = self._data_weight(x)
             self.mapped.add(x)
         self.waiting.discard(x)
         return found
@@ -230,11 +239,20 @@ def _may_have_funnel(unknown: Unknown) -> bool:
         return bool(unknown.coordinate.shape) or not all(part.is_constant for part in prior)
     if (vector := dist.location_factor()) is not None:
         return not vector[1].is_constant
-    return dist.markov_steps() is not None
+    return dist.markov_steps() is not None or bounded_map(unknown) is not None
 
 
 def find_recentrings(joint: Joint, unknowns: list[Unknown]) -> dict[Node, Recentring]:
     """Return a map for each of these variables whose prior or effect has unknown parameters."""
     finder = _Finder(joint, unknowns)
-    maps = {unknown.variable.node: finder.map_for(unknown) for unknown in unknowns}
-    return {node: found for node, found in maps.items() if found is not None}
+    # Bounded variables go first where they can, since they may scale those declared before them.
+    maps = {x.variable.node: finder.map_for(x) for x in unknowns if finder.may_go_first(x)}
+    maps |= {x.variable.node: finder.map_for(x) for x in unknowns if x.variable.node not in maps}
+    found = {node: each for node, each in maps.items() if each is not None}
+    parents = set(inputs_of(x for each in found.values() for x in (*each.parts[1:], *each.link)))
+    for each in found.values():
+        is_known = all(x.is_constant for x in each.parts[1:])
+        # Seen through other maps, data is nothing like the family's own. The prior's quantiles
+        # are then the better coordinates: they also suit a plateau that reaches the prior's wall.
+        each.learns = not (isinstance(each, Curved) and each.plain in parents and is_known)
+    return found

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
+from ppmh.distributions.formulas import cheap_log
 from ppmh.graph import Array, Node, as_node, gradient
 from ppmh.model.joint import Joint, Unknown
 from ppmh.target.recentring.base import Recentring
 
 
-def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> Any:
-    """Return the mean and standard deviation of x - loc given all else."""
+def _moments(loc: Any, scale: Any, precision: Any, pull: Any) -> tuple[Any, Any]:
+    """Return the mean and the variance of (x - loc) / scale given all else."""
     shrinkage = 1 / (1 + precision * scale**2)
-    return scale**2 * shrinkage * (pull - precision * loc), scale * np.sqrt(shrinkage)
+    return scale * shrinkage * (pull - precision * loc), shrinkage
 
 
 class Independent(Recentring):
@@ -21,28 +22,35 @@ class Independent(Recentring):
 
     by_element = True
 
-    def __init__(self, unknown: Unknown) -> None:
-        x, prior = unknown.coordinate, unknown.dist.location_scale()
-        assert prior is not None
-        super().__init__(unknown, [x, *prior], x)
+    def __init__(self, unknown: Unknown, loc: Node, scale: Node) -> None:
+        x = unknown.coordinate
+        super().__init__(unknown, [x, loc, scale], x)
+
+    def _white(
+        self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
+    ) -> tuple[Node, Node]:
+        """Return (x - loc) / scale, and the log-Jacobian of x."""
+        loc, scale = parts
+        mean, variance = _moments(loc, scale, precision, pull)
+        self.spread = scale * m.sqrt(variance)
+        return mean + m.sqrt(variance) * coordinate, cheap_log(scale) + 0.5 * m.log(variance)
+
+    def _keep(self, white: Node, loc: Node, scale: Node) -> None:
+        """Under a tiny scale x rounds to loc, where its prior would make a false peak."""
+        if (standard := (self.plain - loc) * (1 / scale)) is not self.plain:
+            self.shortcuts = {standard: white}
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
     ) -> tuple[Node, Node]:
-        mean, self.spread = _moments(*parts, precision, pull)  # type: ignore[call-arg]
-        self.offset = mean + self.spread * coordinate
-        return parts[0] + self.offset, m.log(self.spread)
-
-    def install(self, stage: dict[Node, Node]) -> Node:
-        log_jacobian = super().install(stage)
-        # Under a tiny scale x rounds to loc, where its prior would make a false peak.
-        if self.plain_parts[0] is self.plain and (loc := self.plain_parts[1]) is not as_node(0.0):
-            stage[self.plain - loc] = self.offset
-        return log_jacobian
+        white, log_jacobian = self._white(coordinate, parts, precision, pull)
+        self._keep(white, *self.plain_parts[1:])
+        return parts[0] + parts[1] * white, log_jacobian
 
     def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
-        mean, spread = _moments(*parts[1:], precision, pull)  # type: ignore[call-arg]
-        return (parts[0] - parts[1] - mean) / spread
+        x, loc, scale = parts
+        mean, variance = _moments(loc, scale, precision, pull)
+        return ((x - loc) / scale - mean) / np.sqrt(variance)
 
     def slope(self, joint: Joint, coordinate_slope: Node) -> Node:
         # Taken from the coordinate's slope, this allows for the maps of the levels below.
@@ -58,16 +66,16 @@ class Rotated(Independent):
     prior looks the same.
     """
 
-    def __init__(self, unknown: Unknown, matrix: Array) -> None:
-        x, prior = unknown.coordinate, unknown.dist.location_scale()
-        assert prior is not None
+    def __init__(self, unknown: Unknown, loc: Node, scale: Node, matrix: Array) -> None:
+        x, self.loc = unknown.coordinate, loc
         self.axes = as_node(np.linalg.eigh(matrix.T @ matrix)[1])
-        loc = m.broadcast_to(prior[0], x.shape) @ self.axes
-        effect = x @ self.axes
-        Recentring.__init__(self, unknown, [effect, loc, prior[1]], effect)
+        effect, rotated_loc = x @ self.axes, m.broadcast_to(loc, x.shape) @ self.axes
+        Recentring.__init__(self, unknown, [effect, rotated_loc, scale], effect)
 
     def restored(
         self, coordinate: Node, parts: list[Node], precision: Node, pull: Node
     ) -> tuple[Node, Node]:
-        rotated, log_jacobian = super().restored(coordinate, parts, precision, pull)
-        return self.axes @ rotated, log_jacobian
+        white, log_jacobian = self._white(coordinate, parts, precision, pull)
+        if self.loc is not as_node(0.0):  # it costs a second product
+            self._keep(self.axes @ white, self.loc, self.plain_parts[2])
+        return self.axes @ (parts[0] + parts[1] * white), log_jacobian

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, as_node
+from ppmh.graph import Node, as_node, placeholder
 from ppmh.graph.recurrences import damped_recurrence, delayed, linear_recurrence
 from ppmh.model.joint import Joint, Unknown
 from ppmh.target.recentring.base import Recentring, data_slope
@@ -35,7 +35,7 @@ class Series(Recentring):
 
     def __init__(self, joint: Joint, unknown: Unknown, parts: list[Any], series: Node) -> None:
         x = unknown.coordinate
-        self.centred = series is x
+        self.centred, self._white = series is x, placeholder("white", x.shape)
         parts = [m.broadcast_to(m.cast(part, float), x.shape) for part in parts]
         super().__init__(unknown, [x, *parts], series)
         self.plain_slope = data_slope(joint, unknown, series)
@@ -48,11 +48,16 @@ class Series(Recentring):
         noise = m.sqrt(shrinkage) * coordinate
         steps = shrinkage * (drift + m.square(scale) * pull) + scale * noise
         series = linear_recurrence(shrinkage * weight, steps)
-        if self.centred:
-            return series, m.log(scale) + 0.5 * m.log(shrinkage)
         expected = weight * delayed(series) + drift
         white = shrinkage * scale * (pull - precision * expected) + noise
+        if self.centred:
+            self.shortcuts = {self._white: white}
+            return series, m.log(scale) + 0.5 * m.log(shrinkage)
         return loc + spread * white, m.log(spread) + 0.5 * m.log(shrinkage)
+
+    def log_prior(self) -> Node | None:
+        # Tiny steps round away in the series, where its prior would make a false peak.
+        return self.unknown.dist.density_of_steps(self._white) if self.centred else None
 
     def standardised(self, parts: list[Any], precision: Any, pull: Any) -> Any:
         x, weight, drift, scale, loc, spread = map(as_node, parts)
