@@ -18,11 +18,14 @@ from typing import Any
 import numpy as np
 
 from ppmh.graph import elementwise as ew
-from ppmh.graph.composite import log_softmax, logaddexp, logdiffexp, logsumexp
-from ppmh.graph.data import FLOAT, Array
+from ppmh.graph.composite import log_softmax, logaddexp, logdiffexp, logsumexp, softmax
+from ppmh.graph.data import FLOAT, Array, Shape
 from ppmh.graph.indexing import CONCATENATE, GATHER
+from ppmh.graph.linalg import MATMUL
 from ppmh.graph.node import Node, as_node
+from ppmh.graph.patterns import numbered
 from ppmh.graph.reductions import PROD, SUM
+from ppmh.graph.rewrites.rows import Rows, origins
 from ppmh.graph.views import RESHAPE, View, broadcast_to
 
 Polynomial = dict[tuple[int, ...], Array]  # from factors' sorted numbers to constant coefficients
@@ -61,7 +64,9 @@ def stable_log(x: Node, offset: float = 0.0, slope: float = 1.0, depth: int = 0)
             return None
         plain = (offset + slope * source for source in sources)
         pairs = zip(plain, logs, strict=True)
-        return _moved(x, [_masked_log(p) if log is None else log for p, log in pairs])
+        return _looked_up_only(
+            _moved(x, [_masked_log(p) if log is None else log for p, log in pairs])
+        )
     with contextlib.suppress(_Unrecognised), np.errstate(all="ignore"):
         algebra = _Algebra()
         terms = _plus(_constant(offset), _times(_constant(slope), algebra.expand(x, depth)))
@@ -146,6 +151,20 @@ def _moved(x: Node, sources: list[Any]) -> Node:
     if first.op is second.op and first.op in (ew.negative, ew.softplus, ew.log_ndtr):
         return first.op(_moved(x, [first.inputs[0], second.inputs[0]]))  # one call for both
     return ew.where(x.inputs[0], first, second)
+
+
+def _looked_up_only(x: Node) -> Node:
+    """Return x. If it looks up a few elements of a table, the others are not computed."""
+    if x.op is not GATHER or 2 * x.size > x.inputs[0].size or (places := origins(x)) is None:
+        return x
+    table = x.inputs[0]
+    parts, axis = (table.inputs, table.attr) if table.op is CONCATENATE else ((table,), 0)
+    owners = np.concatenate([np.full(part.shape, n) for n, part in enumerate(parts)], axis)
+    within = np.concatenate([numbered(part.shape) for part in parts], axis)
+    owners, within = owners.ravel()[places], within.ravel()[places]
+    picked = [Rows().pick(parts[n], within[owners == n]) for n in np.unique(owners)]
+    back = np.argsort(np.argsort(owners, kind="stable")).reshape(x.shape)
+    return CONCATENATE(*picked, attr=0)[back] if picked else x
 
 
 def _constant(value: Any) -> Polynomial:
@@ -273,7 +292,73 @@ class _Algebra:
             return self._factor(ew.where(log > -np.inf, last * log, at_zero))
         if op is PROD:
             return self._factor(self._log_of(first, depth).sum(x.attr))
+        if op in (SUM, MATMUL):
+            return self._weighted_sum(x, depth)
         return self._arranged(x, depth)
+
+    def _weighted_sum(self, x: Node, depth: int) -> Polynomial:
+        """Return a sum of probabilities with weights of known total, as in a mixture.
+
+        The same sum of their complements is what it lacks of that total.
+        """
+        inner = x.inputs[0]
+        if x.op is MATMUL:
+            a, b = x.inputs
+            pairs = [(a, b, a.shape, (-1,)), (b, a, b.shape, (-2,))]
+        else:
+            orders = [inner.inputs, inner.inputs[::-1]] if inner.op is ew.multiply else []
+            pairs = [(w, p, inner.shape, x.attr) for w, p in [*orders, (as_node(1.0), inner)]]
+        for number, (weights, chances, shape, axes) in enumerate(pairs):
+            if (total := self._total(weights, shape, axes, depth)) is None:
+                continue
+            rest = _minus(_constant(1), terms := self.expand(chances, depth))
+            if _subtracts(self.cancelled(terms)) or (log := self._log_if_nonnegative(rest)) is None:
+                break
+            others = broadcast_to(ew.exp(log), chances.shape)
+            if x.op is MATMUL:
+                lack = others @ weights if number else weights @ others
+            else:
+                lack, total = (weights * others).sum(axes), total.squeeze(axes)
+            # Neither sum is negative: `abs` only keeps `log` from opening it again.
+            logs = (_masked_log(abs(each)) - np.log(total) for each in (x, lack))
+            return _times(_constant(total), self._factor(*logs))
+        raise _Unrecognised
+
+    def _total(self, weights: Node, shape: Shape, axes: Shape, depth: int) -> Array | None:
+        """Return the sums along some axes of nonnegative weights, if their form shows them."""
+        if weights.is_constant:
+            total = np.broadcast_to(weights.attr, shape).sum(axes, FLOAT, keepdims=True)
+            is_valid = (weights.attr >= 0).all() and ((total > 0) & (total < np.inf)).all()
+            return np.where(abs(total - 1) < 1e-14, 1.0, total) if is_valid else None
+        moves = []
+        while (moved := origins(weights)) is not None:
+            moves.append((moved, weights.shape))
+            weights = weights.inputs[0]
+        if len(axes) != 1 or not self._is_simplex(weights, depth):
+            return None
+        places, length = numbered(weights.shape), weights.shape[-1]
+        for moved, own in reversed(moves):
+            places = places.ravel()[moved].reshape(own)
+        rows = np.moveaxis(np.broadcast_to(places, shape), axes[0], -1)
+        is_whole = rows.shape[-1] == length and (rows - rows[..., :1] == np.arange(length)).all()
+        return (
+            np.ones((1,) * len(shape)) if is_whole and not (rows[..., 0] % length).any() else None
+        )
+
+    def _is_simplex(self, x: Node, depth: int) -> bool:
+        """Return whether the last axis is sure to hold probabilities that add up to 1."""
+        last = x.ndim - 1
+        with contextlib.suppress(_Unrecognised):
+            if x.op is ew.exp and x.inputs[0].op is ew.subtract and x.inputs[0].inputs[0].ndim:
+                axes = (-1, None) if x.ndim == 1 else (-1,)
+                return any(softmax(x.inputs[0].inputs[0], axis) is x for axis in axes)
+            if x.op is ew.divide and summed_axes(*x.inputs) == (last,):
+                return not _subtracts(self.cancelled(self.expand(x.inputs[0], depth)))
+            if x.op is CONCATENATE and x.attr == last and len(x.inputs) == x.shape[-1]:
+                parts = [self.expand(part, depth) for part in x.inputs]
+                is_one = not self.cancelled(functools.reduce(_minus, parts, _constant(1)))
+                return is_one and not any(_subtracts(self.cancelled(part)) for part in parts)
+        return False
 
     def _quotient(self, top: Node, bottom: Node, depth: int) -> Polynomial:
         if (axes := summed_axes(top, bottom)) is not None:

@@ -47,6 +47,14 @@ def three_classes(z):
     return 1 - np.exp(z) / total - np.exp(z - 1) / total
 
 
+def both(z):
+    return m.sigmoid(z[:, None] * [0.5, 0.6])
+
+
+def mixed(w):
+    return symmetric(lambda z: special.logsumexp(LOGIT(z[:, None] * [0.5, 0.6]), -1, [w, 1 - w]))
+
+
 CLOGLOG = (lambda z: np.where(z < -40, z, log1mexp(-np.exp(z))), lambda z: -np.exp(z))
 FORMS = {
     "logistic": (lambda z: 1 / (1 + np.exp(-z)), *symmetric(LOGIT)),
@@ -84,6 +92,14 @@ FORMS = {
     ),
     "interval": (lambda z: m.ndtr(z + 1) - m.ndtr(z - 1), *interval(PROBIT)),
     "ordinal": (lambda z: middle_class(m.sigmoid, z), *interval(LOGIT)),
+    "known weights": (lambda z: both(z) @ np.array([0.3, 0.7]), *mixed(0.3)),
+    "weights first": (lambda z: np.array([0.3, 0.7]) @ both(z).T, *mixed(0.3)),
+    "average": (lambda z: both(z).mean(-1), *mixed(0.5)),
+    "simplex": (lambda z: (m.softmax(0 * z[:2], -1) * both(z)).sum(-1), *mixed(0.5)),
+    "stacked weights": (
+        lambda z: both(z) @ m.stack([w := m.sigmoid(0 * z[0]), 1 - w]),
+        *mixed(0.5),
+    ),
     "guessing": (
         lambda z: 0.95 + 0.05 * m.ndtr(z),
         lambda z: np.log(0.95 + 0.05 * special.ndtr(z)),
@@ -123,6 +139,10 @@ def test_what_is_no_probability_keeps_its_value():
         lambda z: np.exp(z) - np.exp(2 * z),
         lambda z: np.where(at > 0, np.exp(z), z + 1),
         lambda z: np.where(at > 0, 1 - np.exp(z), np.exp(z)) * np.tanh(-z),
+        lambda z: 1 - np.outer(at, at) ** 2 @ (1 / (1 + np.exp(z))) / 40,
+        lambda z: 1 - np.outer(at, at) @ (1 / (1 + np.exp(z))),
+        lambda z: 1 - (np.exp(z) / np.exp(z).sum() / (1 + np.exp(z))[:, None]).sum(0),
+        lambda z: 1 - (np.exp(z) / np.exp(z).sum() * (1 / (1 + np.exp(z)))[:, None]).sum(0),
         lambda z: at * np.tanh(z) / (np.exp(z) - 1),
     ]:
         with np.errstate(invalid="ignore"):
