@@ -56,6 +56,14 @@ def refuse_negative_codes(index: Node, name: str) -> None:
         )
 
 
+def is_selection(count: int, length: int) -> bool:
+    """Whether indices that a user wrote out, as in `x[[0, -1]]`, are too few to be codes.
+
+    A column's codes name each category at least once, and a missing one besides.
+    """
+    return count <= length
+
+
 def _rebuilt_indices(node: Node, inputs: tuple[Node, ...], name: str) -> list[Node]:
     """Return a lookup's new indices. Those that `Data` has just filled in are checked."""
     indices = [*map(_as_index, inputs[1:])]
@@ -284,12 +292,15 @@ def _masked(x: Node, key: Any) -> Node:
 def _parts(x: Node, key: Any) -> list[Any]:
     """Return the key with masks as indices. Each part is None, ..., a slice, an int or a node."""
     parts: list[Any] = []
-    masks = []
+    masks, lists = [], []
     for part in key if isinstance(key, tuple) else (key,):
         if part is None or part is Ellipsis or isinstance(part, slice):
             parts.append(part)
         elif (index := _as_index(part)).dtype != BOOL:
-            refuse_negative_codes(index, written_name(x))
+            if isinstance(part, list | tuple | range):
+                lists.append(len(parts))
+            else:
+                refuse_negative_codes(index, written_name(x))
             parts.append(int(index) if index.is_constant and not index.shape else index)
         elif index.is_constant and index.shape:
             masks.append((len(parts), index.shape))
@@ -299,9 +310,16 @@ def _parts(x: Node, key: Any) -> list[Any]:
     used = [part is not None and part is not Ellipsis for part in parts]
     if sum(used) > x.ndim:
         raise IndexError(f"{x!r} has shape {x.shape}, too few axes for {sum(used)} indices.")
-    for start, shape in masks:
+
+    def axis_at(start: int) -> int:
         skipped = any(part is Ellipsis for part in parts[:start]) * (x.ndim - sum(used))
-        axis = sum(used[:start]) + skipped
+        return sum(used[:start]) + skipped
+
+    for start in lists:
+        if not is_selection(parts[start].size, plain_shape(x.shape)[axis_at(start)]):
+            refuse_negative_codes(parts[start], written_name(x))
+    for start, shape in masks:
+        axis = axis_at(start)
         if as_shape(x.shape[axis : axis + len(shape)]) != shape:
             raise IndexError(f"A mask of shape {shape} does not fit {x!r}, of shape {x.shape}.")
     return parts

@@ -206,7 +206,7 @@ def test_a_mode_does_not_clamp_a_deterministics_index():
         pm.find_MAP(progressbar=False)
 
 
-CODES = np.array([0, -1, 1], "int8")
+CODES = np.array([0, -1, 1, 2], "int8")
 LOOKUPS = {
     "an array": lambda pm, x: x[CODES],
     "a list": lambda pm, x: x[None][0, CODES.tolist()],
@@ -222,8 +222,18 @@ def test_a_negative_code_is_refused(library, lookup):
     own = pytest.importorskip(library)
     with pytest.raises(IndexError, match=r"into .* holds -1.*missing category.*% length"):
         with own.Model() as model:
-            own.Normal("y", LOOKUPS[lookup](own, own.Normal("x", shape=3)), observed=TABLE)
+            own.Normal("y", LOOKUPS[lookup](own, own.Normal("x", shape=3)), observed=CODES)
         sampled(model=model)
+
+
+@pytest.mark.parametrize("library", ["ppmh", "pymc"])
+def test_a_short_list_counts_from_the_end(library):
+    own = pytest.importorskip(library)
+    with own.Model() as model:
+        x = own.Normal("x", shape=(2, 3))
+        own.Deterministic("ends", x[..., [0, -1]])
+    draws = pm.sample(20, model=model, random_seed=1, compute_convergence_checks=False).posterior
+    np.testing.assert_array_equal(draws["ends"], draws["x"][..., [0, 2]])
 
 
 def test_counting_from_the_end_can_be_said():
