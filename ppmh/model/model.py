@@ -15,15 +15,16 @@ from ppmh.distributions import Distribution
 from ppmh.distributions.base import OPEN_MODEL
 from ppmh.graph import Node, as_node, toposort
 from ppmh.graph.data import ON_LABELS
-from ppmh.graph.elementwise import NAMED
+from ppmh.graph.elementwise import NAMED, Elementwise
 from ppmh.graph.folds import FOLDS
 from ppmh.graph.lengths import FROZEN
 from ppmh.graph.node import Symbol, changeable
+from ppmh.graph.views import BROADCAST
 from ppmh.model import data_changes as changes
 from ppmh.model import display, inspection
 from ppmh.model.base import BaseModel
 from ppmh.model.declaration import declare
-from ppmh.model.dims import Labels, as_dims
+from ppmh.model.dims import Dims, Labels, as_dims
 from ppmh.model.imputation import ImputationWarning
 from ppmh.model.labels import aligned, matched_arguments
 
@@ -156,6 +157,8 @@ class Model(BaseModel):
         """Declare a random variable with the distribution that `make` returns."""
         name, dims = self._new_name(name), None if dims is None else as_dims(dims)
         variable = declare(name, make, observed, dims, self.dim_lengths, **options)
+        if self.misordered and observed is not None and dims is None:
+            self.misordered.check(name, self._dims_under(variable.expressions()))
         parts = self._parts(variable)
         node = self._register(variable.node, dims)
         self.declared[node] = variable
@@ -169,6 +172,17 @@ class Model(BaseModel):
             )
             warn(message, ImputationWarning)
         return node
+
+    def _dims_under(self, expressions: list[Node]) -> Dims:
+        """Return the dimensions of the variables that go into these, element by element."""
+        order, reached = toposort(expressions), set(expressions)
+        for node in reversed(order):
+            if node in reached and (
+                isinstance(node.op, Elementwise) or node.op in (NAMED, BROADCAST)
+            ):
+                reached.update(node.inputs)
+        named = (self.named_vars_to_dims.get(str(x.name), ()) for x in order if x in reached)
+        return tuple(dim for dims in named for dim in dims)
 
     def add_deterministic(
         self, name: str, node: Any, dims: Any = None, automatic: bool = False

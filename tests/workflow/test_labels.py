@@ -148,3 +148,13 @@ def test_a_copy_shares_nothing_and_arrays_are_copied():
         pm.Potential("p", twin["m"] - 2)
     assert logp(model) == before
     assert_allclose(logp(twin), before - 5)
+
+
+def test_observations_without_dims_must_be_in_the_order_of_their_parameters():
+    y = pd.Series([1.0, 2.0], index=["b", "a"])
+    with pm.Model(coords={"g": ["a", "b"]}):
+        mean = pm.Normal("mean", dims="g")
+        with pytest.raises(ValueError, match="'y' is ambiguous.*order of 'g'"):
+            pm.Normal("y", 2 * mean, observed=y)
+        pm.Normal("sorted", 2 * mean, observed=y.sort_index())
+        pm.Normal("indexed", mean[[1, 0]], observed=y)
