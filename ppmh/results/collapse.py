@@ -3,6 +3,9 @@
 Chains settle where floating point ends, and there R-hat and ESS can look perfect. Being that far
 out is no proof, since a vague prior such as Gamma(0.001, 0.001) has most of its mass there. What
 tells is whether the mass per decade of distance still fails to fall on the way to the end.
+
+If a location has to close in as well, floating point ends sooner: where the model fits the data
+to its last digits.
 """
 
 import functools
@@ -18,6 +21,7 @@ from ppmh.model.points import inputs_at, plain_joint
 
 HUGE = 1e100  # beyond any units, but its square is still a number
 _ROUNDING = 1e-13  # a few hundred times the spacing of floats
+_LAST_DIGITS = 1e-14  # a narrower density, relative to its data, describes only their rounding
 _LOOKS = 16  # draws per chain that are examined
 _STRIDE = 1e4  # the ratio of the two distances whose masses are compared
 _LEVEL = 1e-5  # a smaller change of log-mass is rounding
@@ -34,6 +38,13 @@ def collapsed(target: Joint, draws: Mapping[str, Array]) -> dict[str, float]:
     def inputs(row: int) -> dict[Node, Any]:
         return inputs_at(plain(), {name: x[row] for name, x in looks.items()})
 
+    widths = {
+        name: _rounding_of(variable.observed.attr)
+        for name, variable in target.variables.items()
+        if variable.observed is not None and variable.observed.is_constant
+        if not variable.dist.has_atoms and not variable.dist.event_shape
+    }
+    widest = max((np.max(width, initial=0) for width in widths.values()), default=0)
     found = {}
     for node, unknown in target.unknowns.items():
         if unknown.name not in looks or unknown.value.dtype != FLOAT or not unknown.value.size:
@@ -56,7 +67,32 @@ def collapsed(target: Joint, draws: Mapping[str, Array]) -> dict[str, float]:
                 ends, own = np.broadcast_to(ends, near.shape)[row], plain().unknowns[node]
                 if _diverges(plain(), own, inputs(row), near[row], ends, inwards):
                     found[unknown.name] = float(ends[near[row]][0])
+        if unknown.name not in found and widest and (values > 0).all():
+            last = len(values) - 1  # a precision grows as a scale shrinks
+            for end, near in (0.0, values[last] < widest), (np.inf, values[last] * widest > 1):
+                if near.any() and _fits_exactly(plain(), node, inputs(last), end, widths):
+                    found[unknown.name] = end
     return found
+
+
+def _rounding_of(data: Array) -> Array:
+    """Return the widths that are too small for each observation. Zero has no size of its own."""
+    size = np.abs(np.nan_to_num(data, posinf=0, neginf=0))
+    return _LAST_DIGITS * np.where(size > 0, size, np.max(size, initial=0) or 1.0)
+
+
+def _fits_exactly(
+    plain: Joint, node: Node, inputs: dict[Node, Any], end: float, widths: Mapping[str, Array]
+) -> bool:
+    """Return whether an unknown makes some observation's density as narrow as its rounding."""
+    x = plain.unknowns[node].coordinate
+    wider = inputs | {x: inputs[x] * (1 / _STRIDE if end else _STRIDE)}
+    for term in plain.terms:
+        if term.role is Role.LIKELIHOOD and term.name in widths and not calls_in([term.elements]):
+            (now,), (then,) = (evaluate([term.elements], each) for each in (inputs, wider))
+            if ((now > -np.log(widths[term.name])) & (now > then + 1)).any():
+                return True
+    return False
 
 
 def _ends(unknown: Unknown) -> tuple[Node, Node]:

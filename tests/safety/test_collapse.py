@@ -26,6 +26,13 @@ IMPROPER = {
     "vague prior": lambda: pm.Normal("y", 2, pm.Gamma("s", 0.001, 0.001), observed=[2] * 3),
     "precision": lambda: pm.Normal("y", 2, tau=pm.HalfCauchy("s", 1), observed=[2] * 6),
     "one group": lambda: pm.Laplace("y", 0, pm.HalfNormal("s", shape=2), observed=[[0, 1]] * 3),
+    "unknown mean": lambda: pm.StudentT(
+        "y", 3, mu=pm.Normal("m"), sigma=pm.Exponential("s", 1), observed=[0.3] * 8
+    ),
+    "zeros": lambda: pm.Normal("y", pm.Normal("m"), pm.HalfNormal("s"), observed=[0] * 5),
+    "exact line": lambda: pm.Normal(
+        "y", pm.Normal("a") + pm.Normal("b") * SPREAD, pm.HalfNormal("s"), observed=0.1 + SPREAD / 3
+    ),
     "upper bound": lambda: tilted(pm.Beta("s", 1, 1), -2, lambda s: 1 - s),
     "lower bound": lambda: tilted(pm.Uniform("s", 2, 3), -1, lambda s: s - 2),
     "unknown bound": above_an_unknown,
@@ -38,6 +45,7 @@ PROPER = {
     "small units": lambda: pm.Normal("y", 0, pm.HalfFlat("s"), observed=1e-30 * SPREAD),
     "tiny units": lambda: pm.Normal("y", 0, pm.HalfNormal("s", 1e-120), observed=1e-120 * SPREAD),
     "vague prior": lambda: pm.Poisson("y", pm.Gamma("s", 0.001, 0.001), observed=0),
+    "precise data": lambda: pm.Normal("y", 1e9, pm.HalfNormal("s"), observed=1e9 + SPREAD / 1e4),
     "heavy tail": lambda: pm.Potential("p", -1 / (1 + pm.InverseGamma("s", 0.001, 0.001))),
     "both bounds": lambda: pm.Beta("s", 0.02, 0.02),
     "simplex": lambda: pm.Multinomial("y", 5, pm.Dirichlet("s", [0.01] * 3), observed=[5, 0, 0]),
