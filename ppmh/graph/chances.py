@@ -340,10 +340,9 @@ class _Algebra:
         for moved, own in reversed(moves):
             places = places.ravel()[moved].reshape(own)
         rows = np.moveaxis(np.broadcast_to(places, shape), axes[0], -1)
-        is_whole = rows.shape[-1] == length and (rows - rows[..., :1] == np.arange(length)).all()
-        return (
-            np.ones((1,) * len(shape)) if is_whole and not (rows[..., 0] % length).any() else None
-        )
+        starts = rows[..., :1] // length * length
+        is_whole = rows.shape[-1] == length and (rows == starts + np.arange(length)).all()
+        return np.ones((1,) * len(shape)) if is_whole else None
 
     def _is_simplex(self, x: Node, depth: int) -> bool:
         """Return whether the last axis is sure to hold probabilities that add up to 1."""

@@ -177,9 +177,8 @@ class Model(BaseModel):
         """Return the dimensions of the variables that go into these, element by element."""
         order, reached = toposort(expressions), set(expressions)
         for node in reversed(order):
-            if node in reached and (
-                isinstance(node.op, Elementwise) or node.op in (NAMED, BROADCAST)
-            ):
+            keeps_axes = isinstance(node.op, Elementwise) or node.op in (NAMED, BROADCAST)
+            if keeps_axes and node in reached:
                 reached.update(node.inputs)
         named = (self.named_vars_to_dims.get(str(x.name), ()) for x in order if x in reached)
         return tuple(dim for dims in named for dim in dims)

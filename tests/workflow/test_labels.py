@@ -154,7 +154,7 @@ def test_observations_without_dims_must_be_in_the_order_of_their_parameters():
     y = pd.Series([1.0, 2.0], index=["b", "a"])
     with pm.Model(coords={"g": ["a", "b"]}):
         mean = pm.Normal("mean", dims="g")
-        with pytest.raises(ValueError, match="'y' is ambiguous.*order of 'g'"):
+        with pytest.raises(ValueError, match=r"'y' is ambiguous.*order of 'g'"):
             pm.Normal("y", 2 * mean, observed=y)
         pm.Normal("sorted", 2 * mean, observed=y.sort_index())
         pm.Normal("indexed", mean[[1, 0]], observed=y)
