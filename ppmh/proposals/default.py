@@ -1,11 +1,15 @@
-"""Chooses proposals for the unknowns that the user leaves to ppmh."""
+"""Chooses proposals for the unknowns that the user leaves to ppmh.
 
-from collections.abc import Iterable, Sequence
+Each of the `RULES` in turn looks at the model, and claims unknowns for a step or adds a step
+beside their own. A sweep makes the steps in that order.
+"""
 
-from ppmh.graph import FLOAT, Node, inputs_of, toposort
-from ppmh.graph.control import CALL
+from collections.abc import Callable, Iterable
+
+from ppmh.graph import FLOAT, Node
 from ppmh.model import Model
 from ppmh.proposals.base import Block, Proposal
+from ppmh.proposals.choice import Choice, Step
 from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.elementwise.gap_jumps import GapJumps, has_mixed_gaps
 from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
@@ -13,7 +17,6 @@ from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
-from ppmh.target.build import build_target
 
 _MOST_VALUES_TO_WEIGH = 16
 
@@ -38,50 +41,48 @@ class _ThroughBlackBoxes(Hamiltonian):
     recentres = False  # or moving a parent would move these too, and cost a call
 
 
-def _boxes(model: Model) -> list[tuple[Node, Sequence[Node]]]:
-    """Return each black box, with the variables in its inputs."""
-    if any(variable.dist.has_user_code for variable in model.variables.values()):
-        target = build_target(model)  # only building a user's density shows what it calls
-        masks = {node: target.mask([x.coordinate]) for node, x in target.unknowns.items()}
-        return [(b, [x for x in masks if masks[x] & target.mask([b])]) for b in target.boxes]
-    parameters = [node for variable in model.variables.values() for node in variable.dist.nodes()]
-    nodes = toposort([*parameters, *model.potentials])
-    return [(node, inputs_of([node])) for node in nodes if node.op is CALL]
-
-
-def _feeding(model: Model, inputs: Iterable[Sequence[Node]]) -> set[Node]:
-    """Return the variables whose moves change these inputs, through bounds too."""
-    feeding = set[Node]().union(*inputs)
-    for node, variable in reversed(model.declared.items()):
-        if node in feeding:
-            feeding.update(part.node for part in variable.parts)
-        moves = variable.observed is None or bool(variable.parts)
-        if node in feeding and node.dtype == FLOAT and moves:
-            feeding.update(inputs_of([variable.transform_for(variable.dist).forward(node)]))
-    return feeding
-
-
 def _guides_a_path(box: Node) -> bool:
     """A noisy box's gradient does not: fresh noise would decide every path's acceptance."""
     return getattr(box.attr, "has_gradient", False) and not box.attr.noisy
 
 
-def default_proposals(model: Model, variables: Sequence[Node]) -> list[tuple[list[Node], Proposal]]:
+def _each_discrete(choice: Choice) -> None:
+    for node in choice.discrete():
+        choice.claim([node], Discrete())
+
+
+def _behind_black_boxes(choice: Choice) -> None:
+    opaque = choice.feeding(box for box in choice.boxes if not _guides_a_path(box))
+    choice.claim([x for x in choice.continuous() if x in opaque], Fitted())
+    choice.claim([x for x in choice.continuous() if x in choice.costly], _ThroughBlackBoxes())
+
+
+def _smooth(choice: Choice) -> None:
+    choice.claim(choice.continuous(), Hamiltonian())
+
+
+def _between_components(choice: Choice) -> None:
+    variables = {x: choice.model.variables[x] for x in choice.variables if x.dtype == FLOAT}
+    for node, variable in variables.items():
+        if needs_jumps(variable.dist):
+            choice.add([node], ComponentJumps())
+    for node, variable in variables.items():
+        if has_mixed_gaps(variable):
+            choice.add([node], GapJumps())
+
+
+# A rule that claims some of a kind of unknowns goes before the one that takes all the rest.
+RULES: list[Callable[[Choice], None]] = [
+    _each_discrete,
+    _behind_black_boxes,
+    _smooth,
+    _between_components,
+]
+
+
+def default_proposals(model: Model, variables: Iterable[Node]) -> list[Step]:
     """Split variables into groups that move together, each with its proposal."""
-    boxes = _boxes(model)
-    costly = _feeding(model, (inputs for _, inputs in boxes))
-    opaque = _feeding(model, (inputs for box, inputs in boxes if not _guides_a_path(box)))
-    variables = [node for node in variables if node.size]
-    continuous = [node for node in variables if node.dtype == FLOAT]
-    groups: list[tuple[list[Node], Proposal]] = [
-        *(([node], Discrete()) for node in variables if node.dtype != FLOAT),
-        ([node for node in continuous if node in opaque], Fitted()),
-        (
-            [node for node in continuous if node in costly and node not in opaque],
-            _ThroughBlackBoxes(),
-        ),
-        ([node for node in continuous if node not in costly], Hamiltonian()),
-        *(([x], ComponentJumps()) for x in continuous if needs_jumps(model.variables[x].dist)),
-        *(([x], GapJumps()) for x in continuous if has_mixed_gaps(model.variables[x])),
-    ]
-    return [group for group in groups if group[0]]
+    choice = Choice(model, variables)
+    for rule in RULES:
+        rule(choice)
+    return choice.steps
