@@ -24,6 +24,7 @@ from ppmh.distributions.hurdles import (
     HurdlePoisson,
 )
 from ppmh.distributions.limited import Censored, Truncated, TruncatedNormal
+from ppmh.distributions.markov_chain import DiscreteMarkovChain
 from ppmh.distributions.mixtures import (
     Mixture,
     NormalMixture,
@@ -77,6 +78,7 @@ __all__ = [
     "DiracDelta",
     "Dirichlet",
     "DirichletMultinomial",
+    "DiscreteMarkovChain",
     "DiscreteUniform",
     "Distribution",
     "Exponential",

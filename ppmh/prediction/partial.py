@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import AR, CustomDist, Distribution, Mixture, MvNormal, MvStudentT, Normal
+from ppmh.distributions import (
+    AR,
+    CustomDist,
+    DiscreteMarkovChain,
+    Distribution,
+    Mixture,
+    MvNormal,
+    MvStudentT,
+    Normal,
+)
 from ppmh.distributions.formulas import log_chance, log_total
 from ppmh.graph import FLOAT, Array, Callback, Node, as_node, call
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 from ppmh.graph.linalg import solve_triangular
 from ppmh.model.imputation import missing_events
-from ppmh.prediction.series import Recursion, Series, covariance
+from ppmh.prediction.series import RealSeries, Recursion, Series, covariance
 
 
 def _unwrapped(dist: Distribution) -> Distribution:
@@ -36,7 +45,9 @@ def draw_rest(
         return np.where(known, values, dist.draw_many(rng, rows, parameters))
     batched = _unwrapped(dist.at_rows(rows, parameters))
     batched.check_ranges()
-    if isinstance(batched, Series):
+    if isinstance(batched, DiscreteMarkovChain):
+        return batched.continued(rng, values, known)
+    if isinstance(batched, RealSeries):
         return Recursion(batched, (rows, *dist.batch_shape), values, known).completed(rng)
     if isinstance(batched, MvNormal | MvStudentT):
         return _draw_elliptical(batched, rng, values, known)
@@ -83,7 +94,7 @@ def marginal_density(dist: Distribution, data: Array) -> Node:
         return log_total([log_chance(w) + marginal_density(part, data) for w, part in pairs])
     if isinstance(dist, MvNormal | MvStudentT):
         return _elliptical_density(dist, filled, known)
-    if isinstance(dist, Series):
+    if isinstance(dist, RealSeries):
         return _series_density(dist.with_shape(data.shape), filled, known)
     raise NotImplementedError(f"Part of one {type(dist).__name__} value cannot be integrated out.")
 
@@ -115,7 +126,7 @@ def _elliptical_density(dist: Any, data: Array, known: Array) -> Node:
     return shared - log_scale - power * m.log1p(distance / dist.nu)
 
 
-def _series_density(dist: Series, data: Array, known: Array) -> Node:
+def _series_density(dist: RealSeries, data: Array, known: Array) -> Node:
     time = -len(dist.lengths)
     if isinstance(dist, AR):
         start, has_start = data[..., : dist.order], known[..., : dist.order].all()
@@ -137,7 +148,7 @@ def _series_density(dist: Series, data: Array, known: Array) -> Node:
 class _Filtered(Callback):
     """The log-density of a normal series' known values, for rows of its parameters."""
 
-    def __init__(self, dist: Series, data: Array, known: Array, is_start_open: bool) -> None:
+    def __init__(self, dist: RealSeries, data: Array, known: Array, is_start_open: bool) -> None:
         self.dist, self.data, self.known, self.is_start_open = dist, data, known, is_start_open
         self.shape, self.dtype = dist.batch_shape, FLOAT
         self.nodes = [node for node in dist.nodes() if not node.is_constant]

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ppmh.distributions import AR, MvNormal, Normal, RandomWalk
+from ppmh.distributions import AR, DiscreteMarkovChain, MvNormal, Normal, RandomWalk
 from ppmh.graph import Array, Shape
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 
-Series = AR | RandomWalk
+RealSeries = AR | RandomWalk
+Series = RealSeries | DiscreteMarkovChain
 
 
 def with_length(dist: Series, length: int) -> Series:
@@ -39,7 +40,7 @@ class Recursion:
     Each series is one flat vector, with `width` values per time. The state is its last `depth`.
     """
 
-    def __init__(self, dist: Series, size: Shape, values: Array, known: Array) -> None:
+    def __init__(self, dist: RealSeries, size: Shape, values: Array, known: Array) -> None:
         self.dist, self.size, self.width = dist, size, math.prod(dist.lengths[1:])
         self.intercept: Any = 0.0
         if isinstance(dist, AR):

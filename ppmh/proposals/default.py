@@ -17,6 +17,7 @@ from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
+from ppmh.proposals.structured.rules import linked_elements, summed_out
 
 _MOST_VALUES_TO_WEIGH = 16
 
@@ -73,9 +74,11 @@ def _between_components(choice: Choice) -> None:
 
 # A rule that claims some of a kind of unknowns goes before the one that takes all the rest.
 RULES: list[Callable[[Choice], None]] = [
+    linked_elements,
     _each_discrete,
     _behind_black_boxes,
     _smooth,
+    summed_out,
     _between_components,
 ]
 

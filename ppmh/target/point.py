@@ -110,6 +110,10 @@ class Point:
         """Return the same point with these values for some settings or expressions."""
         return Point(self.layout, {**self._memo, **values}, self._base, self._stale)
 
+    def within(self, layout: StateLayout) -> Point:
+        """Return the same point under a layout that differs only in its target's terms."""
+        return Point(layout, self._memo, self._base, self._stale)
+
     def choose(self, accepted: Node, other: Point) -> Point:
         """Return this point in the chains that accepted it, and the other elsewhere."""
         for box in self.layout.boxes:

@@ -1,0 +1,1 @@
+"""Moves for discrete unknowns whose terms have a structure: chains, fields and switches."""
