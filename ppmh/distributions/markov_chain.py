@@ -73,9 +73,7 @@ class DiscreteMarkovChain(Sized):
         count = self.P.shape[-1]
         if init_dist is None:
             init_dist = Categorical.dist(np.full(count, 1 / count))
-            message = (
-                "DiscreteMarkovChain starts in any state. Give init_dist= to choose the start."
-            )
+            message = "DiscreteMarkovChain starts in any state. Give init_dist= to choose how."
             warn(message, UserWarning)
         check_component("DiscreteMarkovChain", init_dist, Distribution)
         if init_dist.dtype == FLOAT or init_dist.event_shape:

@@ -18,6 +18,7 @@ from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, n
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
 from ppmh.proposals.structured.rules import linked_elements, summed_out
+from ppmh.proposals.structured.switches import switched_unknowns
 
 _MOST_VALUES_TO_WEIGH = 16
 
@@ -74,6 +75,7 @@ def _between_components(choice: Choice) -> None:
 
 # A rule that claims some of a kind of unknowns goes before the one that takes all the rest.
 RULES: list[Callable[[Choice], None]] = [
+    switched_unknowns,
     linked_elements,
     _each_discrete,
     _behind_black_boxes,

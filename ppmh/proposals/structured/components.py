@@ -29,14 +29,11 @@ class _Components(Op):
         labels = sparse.csgraph.connected_components(graph, directed=False)[1]
         return np.unique(labels, return_index=True)[1][labels]
 
-    def emit(
-        self, _: Shape, attr: Any, first: Slab, second: Slab, present: Slab, out: Slab
-    ) -> None:
+    def emit(self, _: Shape, attr: Any, *slabs: Slab) -> None:
         """Union-find, one chain at a time. A parent is always less than its child."""
+        out = slabs[-1]
         with out.counting(0, max(out.lanes, 1)) as lane:
-            first, second, present, parents = (
-                _lane(x, lane) for x in (first, second, present, out)
-            )
+            first, second, present, parents = (_lane(slab, lane) for slab in slabs)
             with out.counting(0, attr[0]) as vertex:
                 parents[vertex] = vertex
             with out.counting(0, attr[1]) as edge, out.memory.builder.if_then(present[edge].raw):

@@ -1,9 +1,8 @@
 """The rules by which the default chooses these moves."""
 
-from collections.abc import Callable
 from functools import partial
 
-from ppmh.graph import FLOAT, Node
+from ppmh.graph import Node
 from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.choice import Choice
 from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
@@ -11,7 +10,8 @@ from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.structured.clusters import Clusters, has_pairs
 from ppmh.proposals.structured.hidden_chain import ChainDraw, HiddenChain, chain_of
-from ppmh.proposals.structured.summing_out import Summable, SummingOut
+from ppmh.proposals.structured.subsets import Subsets
+from ppmh.proposals.structured.summing_out import Finder, SummingOut
 from ppmh.target.target import Target
 
 
@@ -54,10 +54,12 @@ def linked_elements(choice: Choice) -> None:
 
 def summed_out(choice: Choice) -> None:
     """Let the Hamiltonian move do without what can be drawn after it."""
-    finders: list[Callable[[Target], Summable | None]] = []
+    finders: list[Finder] = []
     for nodes, proposal in choice.steps:
         if isinstance(proposal, _Linked):
             finders.append(partial(_whole_chain, nodes[0]))
+        elif isinstance(proposal, Subsets):
+            finders += proposal.finders
     for number, (nodes, proposal) in enumerate(choice.steps):
-        if finders and type(proposal) is Hamiltonian and nodes[0].dtype == FLOAT:
+        if finders and type(proposal) is Hamiltonian:
             choice.steps[number] = nodes, SummingOut().replace(finders=finders)

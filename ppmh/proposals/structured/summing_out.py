@@ -25,6 +25,9 @@ class Summable(Protocol):
         """Return their coordinates, drawn given the others."""
 
 
+Finder = Callable[[Target], Summable | None]
+
+
 @dataclass
 class _ThenDrawn(Candidate):
     complete: Callable[[Point], Point] = field(kw_only=True)
@@ -36,7 +39,8 @@ class _ThenDrawn(Candidate):
 class SummingOut(Hamiltonian):
     """`finders` give what a run's target lets it sum out. The chains' state stays whole."""
 
-    finders: Sequence[Callable[[Target], Summable | None]] = ()
+    finders: Sequence[Finder] = ()
+    summed: Sequence[Summable] = ()
 
     def bind(self, block: Block) -> Proposal:
         target, own = block.target, set(block.target.terms_of(block.coordinates))
@@ -53,8 +57,6 @@ class SummingOut(Hamiltonian):
         for term in added:
             view.cache(term.total)
         return Hamiltonian.bind(self.replace(summed=parts), Block(view, block.unknowns))
-
-    summed: Sequence[Summable] = ()
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         def complete(settled: Point) -> Point:
