@@ -253,8 +253,9 @@ class _Switches:
             options = np.array([[*itertools.product(*values)]])
         else:
             is_even = len(set(map(len, values))) == 1
-            is_hierarchy = any(map(self._multipliers, gated))  # which re-centring serves
-            if owners is None or owners.min() < 0 or not is_even or is_hierarchy:
+            # Re-centring serves a hierarchy, and a chance has no room to be vague.
+            is_served = any(self._multipliers(x) or _is_chance(self.unknowns[x]) for x in gated)
+            if owners is None or owners.min() < 0 or not is_even or is_served:
                 return
             options = np.array(values)[..., None]
         places = np.full((len(elements), np.bincount(owners).max()), -1)
@@ -266,6 +267,13 @@ class _Switches:
         tables = np.stack([table[places] & (places >= 0) for table in tables], axis=1)
         move = SubModels().replace(gated=len(gated), units=Units(elements, options, places, tables))
         self._claim(gated, shared + indicators, move)
+
+
+def _is_chance(unknown: Unknown) -> bool:
+    lower, upper = (getattr(unknown.dist.support, end, None) for end in ("lower", "upper"))
+    if lower is None or upper is None:
+        return False
+    return bool(np.all(np.asarray(as_node(upper) - lower) <= 1))
 
 
 def _is_plain(unknown: Unknown) -> bool:

@@ -176,9 +176,8 @@ class _Path(Proposal):
         first = noise.standard_normal(owner.size)
         position, last, _ = loop(self.steps, [owner.position(point), first, kick(point)], leap)
         speed_gained = 0.5 * m.sum((last - first) * (last + first))
-        candidate = owner.candidate(point, owner.at(point, position), -speed_gained, noise)
-        candidate.stats["diverging"] = ~(speed_gained < settings.DIVERGENT_ERROR)
-        return candidate
+        stats = {"diverging": ~(speed_gained < settings.DIVERGENT_ERROR)}
+        return Candidate(point, owner.at(point, position), -speed_gained, stats=stats)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
         changed = self.log_step + 0.2 * (probability - self.owner.target_accept)
