@@ -70,6 +70,7 @@ class _Switches:
         free = [x for x in choice.discrete() + choice.continuous() if x not in choice.costly]
         self.unknowns = {x.coordinate: x for x in map(self.target.unknowns.__getitem__, free)}
         self.likelihood = [x.elements for x in self.target.terms if x.role is Role.LIKELIHOOD]
+        self.unclaimed = set(choice.discrete())
         self.order = toposort(self.likelihood)
         self.masks = {
             x: mask
@@ -82,7 +83,7 @@ class _Switches:
     def _is_indicator(self, x: Node) -> bool:
         unknown = self.unknowns.get(x)
         ends = unknown and not unknown.dist.event_shape and known_range(unknown)
-        is_free = unknown is not None and unknown.variable.node in self.choice.discrete()
+        is_free = unknown is not None and unknown.variable.node in self.unclaimed
         return is_free and bool(ends) and (ends[1] - ends[0]).max() < _MOST_OPTIONS
 
     def _has_parents(self, x: Node) -> bool:
@@ -214,7 +215,7 @@ class _Switches:
 
     def narrow_spikes(self) -> None:
         """Find coefficients whose prior's scale, and nothing else of it, an indicator picks."""
-        self.masks = {}
+        self.masks, self.unclaimed = {}, set(self.choice.discrete())
         for x in (self.target.unknowns[node].coordinate for node in self.choice.continuous()):
             if x not in self.unknowns or not _is_plain(self.unknowns[x]):
                 continue
@@ -224,7 +225,7 @@ class _Switches:
                 continue
             if not all(map(self._is_indicator, indicators)):
                 continue
-            ones = {y: m.ones_like(y) for y in inputs_of([scale]) if y not in indicators}
+            ones = {y: m.ones_like(y) for y in inputs_of([scale]) if y.dtype == x.dtype}
             (scale,) = substitute([m.broadcast_to(scale, x.shape)], ones)
             spike, slab = (
                 evaluate([scale], {y: np.full(y.shape, value) for y in indicators})[0]
@@ -239,7 +240,15 @@ class _Switches:
             self._claim(self._links(slabs)[0] + slabs, shared, move)
 
     def sub_models(self) -> None:
-        gated = [x for x in self.masks if not self._has_parents(x)]
+        """Serve all the rest by one move, or else each set that has its own indicators."""
+        self._serve([x for x in self.masks if not self._has_parents(x)])
+        groups: dict[frozenset[Node], list[Node]] = {}
+        for x in (x for x in self.masks if not self._has_parents(x)):
+            groups.setdefault(frozenset(inputs_of([self.masks[x]])), []).append(x)
+        for gated in groups.values() if len(groups) > 1 else ():
+            self._serve([x for x in gated if x in self.masks])
+
+    def _serve(self, gated: list[Node]) -> None:
         if not 0 < sum(x.size for x in gated) <= _MOST_FITTED:
             return
         indicators, states, live, owners = self._links(gated)
