@@ -151,7 +151,7 @@ class DiscreteMarkovChain(Sized):
         rows, count = self.P.shape[-2:]
         first = m.broadcast_to(m.cast(self.init_dist.typical(), INT), self.parameter_shape)
         path = first[..., None] * sum(count**n for n in range(self.n_lags))
-        jumps = (np.arange(rows) * count + m.argmax(self.P, -1)) % rows
+        jumps = (m.argmax(self.P, -1) + np.arange(rows) * count) % rows
         while path.shape[-1] < self.lengths[0]:
             path = m.concatenate([path, pick(jumps[..., None, :], path)], -1)
             jumps = pick(jumps[..., None, :], jumps)

@@ -27,7 +27,12 @@ def test_a_chain_of_spins_moves_in_two_passes():
         z = fit()["z"].values
     states = np.array(list(itertools.product([0, 1], repeat=8)))
     weights = special.softmax([energy(state).sum() for state in states])
-    assert plan_for(model, None, 4).kernel.proposals[0].passes == 2
+    assert (
+        plan_for(model, pm.MetropolisHastings(proposal=pm.proposals.Gibbs()), 4)
+        .kernel.proposals[0]
+        .passes
+        == 2
+    )
     assert_mean(z, weights @ states)
     assert_mean(z[..., 1:] * z[..., :-1], weights @ (states[:, 1:] * states[:, :-1]))
 

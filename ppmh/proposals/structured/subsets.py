@@ -39,7 +39,7 @@ def _as_normal(unknown: Unknown, point: Point) -> tuple[Node, Node]:
         mean, scale = prior.typical(), (upper - lower) / 2
     else:
         mean = prior.typical()
-        scale = np.inf if lower is upper else mean - (upper if lower is None else lower)
+        scale = as_node(np.inf) if lower is upper else mean - (upper if lower is None else lower)
     return m.broadcast_to(mean, prior.shape), m.broadcast_to(1 / m.square(scale), prior.shape)
 
 

@@ -16,7 +16,8 @@ from ppmh.target.target import Target
 class Summable(Protocol):
     """Some unknowns that only `terms` hold, and whose law given the others is known."""
 
-    terms: Sequence[Term]
+    @property
+    def terms(self) -> Sequence[Term]: ...
 
     def marginal_terms(self) -> Sequence[Term]:
         """Return what takes the place of `terms`."""

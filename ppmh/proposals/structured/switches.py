@@ -82,9 +82,10 @@ class _Switches:
 
     def _is_indicator(self, x: Node) -> bool:
         unknown = self.unknowns.get(x)
-        ends = unknown and not unknown.dist.event_shape and known_range(unknown)
-        is_free = unknown is not None and unknown.variable.node in self.unclaimed
-        return is_free and bool(ends) and (ends[1] - ends[0]).max() < _MOST_OPTIONS
+        if unknown is None or unknown.variable.node not in self.unclaimed:
+            return False
+        ends = None if unknown.dist.event_shape else known_range(unknown)
+        return ends is not None and (ends[1] - ends[0]).max() < _MOST_OPTIONS
 
     def _has_parents(self, x: Node) -> bool:
         return bool(self.target.mask(self.unknowns[x].dist.nodes()))
@@ -273,8 +274,8 @@ class _Switches:
         tables = [evaluate([live], {states: x.ravel()})[0] for x in options.swapaxes(0, 1)]
         if np.mean(tables, axis=0).min() > 1 - _LEAST_OFF:
             return
-        tables = np.stack([table[places] & (places >= 0) for table in tables], axis=1)
-        move = SubModels().replace(gated=len(gated), units=Units(elements, options, places, tables))
+        lives = np.stack([table[places] & (places >= 0) for table in tables], axis=1)
+        move = SubModels().replace(gated=len(gated), units=Units(elements, options, places, lives))
         self._claim(gated, shared + indicators, move)
 
 

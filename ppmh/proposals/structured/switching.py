@@ -78,7 +78,8 @@ class Switching(Proposal):
         self.gradient = self.slope(self.log_density)
         self.paths = block.setting(1)  # per sweep
         self.rates = [block.setting(0.0, per_chain=True) for _ in range(2)]
-        self.path = _Path().replace(owner=self).bind(block)
+        self.path = _Path().replace(owner=self, block=block)
+        self.path.setup(block)
 
     def slope(self, log_density: Node) -> Node:
         exact = flatten(gradient(log_density, self.coordinates))
