@@ -87,6 +87,7 @@ def gibbs_with_unequal_ranges_and_forbidden_states():
     return Case(
         [[np.array(pair) for pair in itertools.product(range(4), (2, 3))]],
         lambda z: (z[0] != z[1]) * np.exp(0.4 * z[0] * z[1] - z[0]),
+        pm.MetropolisHastings([z], Gibbs()),
     )
 
 
@@ -205,7 +206,8 @@ def gibbs_under_a_summed_potential():
 
     z, other = pm.Bernoulli("z", 0.5, shape=3), pm.Bernoulli("other", 0.5)
     pm.Potential("energy", energy(z, other))
-    return Case([vectors(range(2), 3), range(2)], lambda *state: np.exp(energy(*state)))
+    step = pm.MetropolisHastings([z], Gibbs())
+    return Case([vectors(range(2), 3), range(2)], lambda *state: np.exp(energy(*state)), step)
 
 
 @case
