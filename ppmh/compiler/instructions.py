@@ -24,7 +24,7 @@ from ppmh.graph.node import OPS
 from ppmh.graph.noise import SCRAMBLE_ROUNDS
 
 _LIBM = {"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2"}
-_LIBM |= {name: name for name in ("sin", "cos", "tan", "sinh", "cosh")}
+_LIBM |= {name: name for name in ("tan", "sinh", "cosh")}
 
 
 def _lane_by_lane(name: str, extra: list[ir.Value], *arguments: Value) -> Value:
@@ -74,6 +74,17 @@ def _mostly(usual: Value, quick: Value, exact: Callable[[], Value]) -> Value:
     with builder.if_then(flags.differs(0).raw, likely=False):
         builder.ret(usual.choose(quick, exact()).raw)
     return quick
+
+
+def _circular(name: str, quarters: int) -> Callable[[Value], Value]:
+    def write(x: Value) -> Value:
+        quick = vector_math.turned_sine(x, quarters)
+        return _mostly(
+            abs(x) < vector_math.LARGEST_ANGLE, quick, lambda: _lane_by_lane(name, [], x)
+        )
+
+    write.__name__ = f"vector_{name}"
+    return vector_math.outlined(write)
 
 
 def _fast_if_positive(name: str, fast: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -181,6 +192,8 @@ INSTRUCTIONS: dict[str, Callable[..., Value]] = {
     "where": Value.choose,
     "guard": lambda valid, x: valid.choose(x, -math.inf),
     "stop_gradient": lambda x: x,
+    "sin": _circular("sin", 0),
+    "cos": _circular("cos", 1),
     "log_ndtr": _log_ndtr,
     "power": _power,
     "constant_power": _constant_power,

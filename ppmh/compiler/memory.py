@@ -24,7 +24,7 @@ _MOST_ROWS = 16  # in one pass of a loop
 # Overlapping multiplies a loop's code, and so the time to compile it.
 _WORK_WORTH_OVERLAPPING, _MOST_OVERLAPPED = 4000, 150
 SLOW_FUNCTIONS = {"exp", "expm1", "log", "log1p", "log1mexp", "softplus", "sigmoid", "tanh"}
-SLOW_FUNCTIONS |= {"power", "constant_power", "gammaln", "psi"}
+SLOW_FUNCTIONS |= {"power", "constant_power", "gammaln", "psi", "sin", "cos"}
 
 
 def procedures(stages: Sequence[Stage]) -> Iterator[Procedure]:

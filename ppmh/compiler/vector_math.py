@@ -14,6 +14,14 @@ _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in a float's low 
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _STIRLING_FROM = 8
+# These sum to π / 2. All but the last are so short that a number of turns times them is exact.
+_QUARTER_TURN = (
+    1.570796325802803,
+    9.920935184482005e-10,
+    6.123233932053594e-17,
+    6.36831716351095e-25,
+)
+LARGEST_ANGLE = 2.0**26
 
 
 def outlined(write: Callable[..., Value]) -> Callable[..., Value]:
@@ -140,6 +148,21 @@ def log1mexp(x: Value) -> Value:
 @outlined
 def small_sine(x: Value) -> Value:
     return x * _polynomial(x * x, [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)])
+
+
+def turned_sine(x: Value, quarters: int) -> Value:
+    """Return sin(x + quarters π / 2) for |x| < LARGEST_ANGLE, by Cody and Waite's reduction."""
+    shifted = x * (2 / math.pi) + _ROUNDER
+    turns, rest = shifted - _ROUNDER, x
+    for part in _QUARTER_TURN:
+        rest = rest - turns * part
+    terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(18)]
+    square = rest * rest
+    sine = rest + rest * square * _polynomial(square, terms[3::2])
+    cosine = 1.0 + square * _polynomial(square, terms[2::2])
+    quadrant = shifted.convert("bitcast", LONG) + quarters
+    size = (quadrant & 1).equals(0).choose(sine, cosine)
+    return (quadrant & 2).equals(0).choose(size, -size)
 
 
 def _rising(x: Value) -> tuple[Value, Value, Value]:

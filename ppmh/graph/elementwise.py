@@ -241,8 +241,8 @@ softplus = Elementwise(
 log1mexp = Elementwise(
     "log1mexp", _log1mexp, "real", lambda g, _, x: where(g == 0, 0.0, -g / expm1(-x)), price=72
 )
-sin = _numpy("sin", "real", lambda g, _, x: g * cos(x), price=60)
-cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x), price=60)
+sin = _numpy("sin", "real", lambda g, _, x: g * cos(x), price=24)
+cos: Elementwise = _numpy("cos", "real", lambda g, _, x: -g * sin(x), price=24)
 tan = _numpy("tan", "real", lambda g, out, x: g * (1 + square(out)), price=60)
 arcsin = _numpy("arcsin", "real", lambda g, _, x: g / sqrt(1 - square(x)), price=60)
 arccos = _numpy("arccos", "real", lambda g, _, x: -g / sqrt(1 - square(x)), price=60)

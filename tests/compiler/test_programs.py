@@ -71,6 +71,8 @@ SIZES = np.geomspace(1e-12, 800, 300)
         (m.log, np.log),
         (m.log1p, np.log1p),
         (m.tanh, np.tanh),
+        (m.sin, np.sin),
+        (m.cos, np.cos),
         (m.sigmoid, lambda x: np.exp(-np.logaddexp(0, -x.astype(np.longdouble)))),
         (m.softplus, lambda x: np.logaddexp(0, x)),
     ],
@@ -88,6 +90,13 @@ def test_vector_functions_are_accurate_everywhere(ours, exact):
 def test_vector_gamma_functions_match_scipy(ours, exact):
     x, points = placeholder("x"), np.concatenate([EDGES[:9], SIZES, -SIZES, [1e-300, 1e300]])
     np.testing.assert_allclose(Function([x], [ours(x)])(points)[0], exact(points), 1e-14, 1e-14)
+
+
+@pytest.mark.parametrize(("ours", "exact"), [(m.sin, np.sin), (m.cos, np.cos)])
+def test_sines_are_accurate_beside_their_zeros_and_for_huge_angles(ours, exact):
+    turns = np.rint(np.geomspace(1, 1e12, 2000))
+    x, points = placeholder("x"), np.concatenate([turns * np.pi / 2, -1.1 * turns])
+    np.testing.assert_allclose(Function([x], [ours(x)])(points)[0], exact(points), 2e-15)
 
 
 def test_power_keeps_signs_edges_and_whole_results():
