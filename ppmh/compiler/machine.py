@@ -45,6 +45,7 @@ class Calls:
             [np.zeros((chains, *x.shape), x.dtype) for x in (*node.inputs, node)] for node in nodes
         ]
         self._parts = [(each[0], each[1:-1], each[-1]) for each in self.arrays]
+        self.made = [0] * len(nodes)  # the rows that each has been called for
         self.status = status.data  # a memoryview is set in half the time of an array
         self.error: BaseException | None = None
         self.deadline = math.inf  # a call that ends after this `perf_counter` halts the run
@@ -53,6 +54,7 @@ class Calls:
         try:
             needed, arguments, result = self._parts[number]
             callback, flags = self.callbacks[number], needed.tobytes()
+            self.made[number] += flags.count(1)
             if 0 in flags:
                 result.fill(0)
                 if 1 in flags:
