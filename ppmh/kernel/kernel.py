@@ -54,13 +54,14 @@ class Kernel(Protocol):
         """Adapt, as `Proposal.warm_up` does, to windows of what the transition watches."""
 
 
-def report(point: Point, rates: Sequence[Node]) -> dict[str, Node]:
+def report(point: Point, proposals: Sequence[Proposal], rates: Sequence[Node]) -> dict[str, Node]:
     """Return the statistics of a draw, given each step's acceptance rate."""
     own = (t.total for t in point.target.terms if t.role in (Role.PRIOR, Role.LIKELIHOOD))
     return {
         "lp": sum((point[total] for total in own), as_node(0.0)),
         "accepted": m.stack(rates) if len(rates) > 1 else rates[0],
         **{name: point[node] for name, node in point.layout.stats.items()},
+        **{name: node for each in proposals for name, node in each.stats(point).items()},
     }
 
 

@@ -98,7 +98,7 @@ class ReplicaExchange:
             updates |= rungs.unstack(node, stack)
         cold = Point(layout, {LIVE: as_node(True)} | {x: updates[y] for x, y in rungs.held.items()})
         *rates, swap_rate = (count / (made + sweeps) for count in counts)
-        stats = report(cold, rates) | {"swap_rate": swap_rate}
+        stats = report(cold, self.proposals, rates) | {"swap_rate": swap_rate}
         stats["temperature"] = 1 / rungs.stack(rungs.path.beta)
         watched = dict(zip(turn.watched, stacks[len(stacks) - len(turn.watched) :], strict=True))
         free = [*(cold[each.coordinate] for each in rungs.path.references), as_node(0.0)]

@@ -25,7 +25,7 @@ class Sweep:
 
     def __init__(self, target: Target, assignments: Sequence[Assignment]) -> None:
         self.layout = layout = StateLayout(target)
-        self.settings, self.tuning = layout.settings, layout.settings.add(True)
+        self.settings, self.tuning = layout.settings, layout.tuning
         self.nans = NanLog(layout)
         self.proposals: Sequence[Proposal] = [
             each.proposal.bind(Block(layout, [target.unknowns[x] for x in each.variables]))
@@ -63,10 +63,12 @@ class Sweep:
         }
         updates = {slot: point[node] for node, slot in layout.inputs.items()}
         axes = {"accepted": {"step": labels}} if len(labels) > 1 else {}
-        return Transition(point, updates, counts, report(point, rates), watched, axes)
+        return Transition(point, updates, counts, report(point, proposals, rates), watched, axes)
 
     def warm_up(self, tuner: Tuner) -> Schedule:
-        return interleave({f"{n}/": each.warm_up(tuner) for n, each in enumerate(self.proposals)})
+        for last in (False, True):
+            steps = [(n, x) for n, x in enumerate(self.proposals) if x.changes_mode == last]
+            yield from interleave({f"{n}/": each.warm_up(tuner) for n, each in steps})
 
     def _step(self, proposal: Proposal, point: Point, noise: Noise) -> tuple[Point, Node]:
         """Make all of a proposal's passes. Return the share of them that was accepted."""
@@ -90,7 +92,7 @@ class Sweep:
         else:
             moving = proposal.block.coordinates
             point, (accepted, tried) = point.repeat(proposal.passes, [0, 0], one_pass, moving)
-        return point, accepted / tried
+        return point, accepted / m.maximum(tried, 1)
 
     def _decide(
         self, proposal: Proposal, point: Point, noise: Noise, turn: Node
@@ -112,7 +114,7 @@ class Sweep:
             following = following.given(
                 {x: m.where(self.tuning, here[new], point[x]) for x, new in learned.items()}
             )
-        reported = self.nans.noted(candidate)
+        reported = {} if proposal.changes_mode else self.nans.noted(candidate)  # jumps go far out
         for name, value in candidate.stats.items():
             kept = self.layout.stats[name]
             combine = SUMMED_STATS.get(name, lambda _, latest: latest)

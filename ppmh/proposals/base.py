@@ -128,6 +128,7 @@ class Proposal:
     recentres = False  # whether its warm-up fits the re-centring of hierarchical variables
     fits_modes = False  # whether its warm-up gains from seeing chains change between modes
     tries_neighbours = False  # if so, an integer that never moves is probably just certain
+    changes_mode = False  # if so it waits while the others adapt, so they learn one mode's shape
     passes: Any = 1  # candidates per step, each accepted or rejected in turn
     block: Block
 
@@ -200,6 +201,10 @@ class Proposal:
     def watch(self, point: Point) -> dict[str, Node]:
         """Return what `warm_up` sees of each iteration, besides "accepted"."""
         return {"position": self.block.position(point), "log_density": point.log_density}
+
+    def stats(self, point: Point) -> dict[str, Node]:
+        """Return statistics of a draw, for `sample_stats`."""
+        return {}
 
     def probes(self) -> list[Node]:
         """Return the expressions that `warm_up` may ask `tuner.refresh` for."""

@@ -37,6 +37,7 @@ class StateLayout:
 
     def __init__(self, target: Target) -> None:
         self.target, self.settings = target, Settings(target.settings)
+        self.tuning = self.settings.add(True)  # whether warm-up is still going on
         self.adapted: list[Node] = []  # the settings that belong to proposals
         self.stats: dict[str, Node] = {}  # the settings in which proposals report
         self.cached: dict[Node, Node] = {}  # values kept between moves, each with its input

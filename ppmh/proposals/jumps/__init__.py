@@ -1,0 +1,1 @@
+"""Jumps between the modes that a search has found."""
