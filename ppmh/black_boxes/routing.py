@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -85,9 +85,9 @@ class _CheckedFirst(Callback):
 
 @contextmanager
 def serving(
-    machine: Machine, cores: int, executor: Executor | None, requested: bool = False
-) -> Iterator[None]:
-    """Route the machine's calls of black boxes for the length of a run.
+    chains: int, cores: int, executor: Executor | None, requested: bool = False
+) -> Iterator[Callable[[Machine], None]]:
+    """Yield a function that routes a machine's calls of black boxes, for the length of a run.
 
     `requested` says that the user chose `cores`. Otherwise a box goes to workers only if its
     calls do not change its own state.
@@ -97,26 +97,27 @@ def serving(
             f"`executor` is {executor!r:.80}. Pass a concurrent.futures.Executor, such as "
             "ProcessPoolExecutor() or Dask's client.get_executor()."
         )
-    boxes = dict.fromkeys(each for each in machine.callbacks if isinstance(each, BoxCall))
-    if not boxes:
-        yield
-        return
-    with ExitStack() as stack:
-        processes = Processes(min(cores, machine.chains) - 1, requested)
-        stack.callback(processes.close)
+    routes: dict[Callback, Callback] = {}
+    processes, run = Processes(min(cores, chains) - 1, requested), uuid.uuid4().hex
+
+    def routed(box: BoxCall) -> Callback:
         # BLAS rounds differently on more threads, so a box that may be shared out always has one.
-        if machine.chains > 1 and not all(box.vectorized for box in boxes):
+        if chains > 1 and not box.vectorized:
             stack.enter_context(single_threaded())
-        routes: dict[Callback, Callback] = {}
-        run = uuid.uuid4().hex
-        transport.held[run] = dict(enumerate(boxes))  # workers that are threads need no copy
+        token, calls = (run, len(routes)), cast(Callback, box)
+        transport.held.setdefault(run, {})[len(routes)] = box  # threads need no copy
+        if executor is not None:
+            calls = _ExecutorCalls(box, token, executor)
+        elif processes.most and not box.vectorized:
+            calls = SharedCalls(box, token, processes)
+        return _CheckedFirst(box, calls) if isinstance(box, BoxGradient) else calls
+
+    def route(machine: Machine) -> None:
+        for number, each in enumerate(machine.callbacks):
+            if isinstance(each, BoxCall):
+                routes[each] = machine.callbacks[number] = routes.get(each) or routed(each)
+
+    with ExitStack() as stack:
         stack.callback(transport.held.pop, run, None)
-        for number, box in enumerate(boxes):
-            calls: Callback = box
-            if executor is not None:
-                calls = _ExecutorCalls(box, (run, number), executor)
-            elif processes.most and not box.vectorized:
-                calls = SharedCalls(box, (run, number), processes)
-            routes[box] = _CheckedFirst(box, calls) if isinstance(box, BoxGradient) else calls
-        machine.callbacks[:] = [routes.get(each, each) for each in machine.callbacks]
-        yield
+        stack.callback(processes.close)
+        yield route

@@ -107,6 +107,15 @@ class Chains:
         with self.busy():
             StartSearch(self.plan, self.machine, self.rng, initvals).run()
 
+    def place(self, coordinates: Mapping[Node, Array]) -> None:
+        """Start the chains at these coordinates, which must have a finite density."""
+        for node, values in coordinates.items():
+            self[node] = values
+        self[self.plan.live] = True
+        with self.busy():
+            self._evaluate()
+        self[self.plan.live] = False
+
     def advance(self, rows: range, records: Mapping[Node, Array]) -> None:
         """Run one iteration per row, and fill that row of the records."""
         self.fill(Table(dict(records), rows.stop, rows.start))

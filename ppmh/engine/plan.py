@@ -1,7 +1,7 @@
 """Everything about a run that does not depend on its seed or length, compiled."""
 
 import gc
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -10,18 +10,23 @@ from ppmh import math as m
 from ppmh.compiler import Entry, Program, lane_width
 from ppmh.engine.cache import description
 from ppmh.engine.scatter import Start
-from ppmh.graph import BOOL, INT, Node, Noise, placeholder, toposort
+from ppmh.graph import BOOL, INT, Node, Noise, as_node, placeholder, toposort
 from ppmh.graph.control import CALL, KEY
 from ppmh.graph.folds import noting
-from ppmh.kernel.build import build_kernel
+from ppmh.kernel.build import kernel_on, target_for
 from ppmh.kernel.kernel import SUMMED_STATS, Kernel, probes
-from ppmh.kernel.ladder import checked_temperatures
-from ppmh.kernel.step import aimed_at, assign
+from ppmh.kernel.ladder import Temperatures, checked_temperatures
+from ppmh.kernel.step import Assignment, aimed_at, assign
 from ppmh.model import Model
 from ppmh.model.index_guards import in_range
 from ppmh.model.reuse import reused
 from ppmh.proposals.base import flatten
+from ppmh.proposals.jumps.mode_jump import ModeJump
+from ppmh.proposals.jumps.modes import Modes
+from ppmh.search.climbing import Climber
+from ppmh.search.space import Space
 from ppmh.target.point import Point
+from ppmh.target.target import Target
 
 START, REFRESH, ADVANCE = range(3)  # the program's entries
 
@@ -54,9 +59,11 @@ class Plan:
         width: int,
         auto_thin: bool = False,
         var_names: Collection[str] | None = None,
+        stats: Mapping[str, Node] | None = None,
     ) -> None:
         self.kernel, self.target, self.width = kernel, kernel.layout.target, width
-        self.auto_thin, self.probes = auto_thin and not self.target.boxes, probes(kernel)
+        self.auto_thin, self.probes = auto_thin, probes(kernel)
+        self.stats = dict(stats or {})
         self.settings = settings = kernel.settings.copy()
         self.key, self.live = placeholder("key", (), INT), placeholder("live", (), BOOL)
         self.common_key, self.iteration, self.made = (settings.add(0) for _ in range(3))
@@ -89,7 +96,7 @@ class Plan:
         self.outputs, strays = self._outputs(point.given({KEY: noise.key()}), var_names)
         self.strayed = {name: placeholder("strayed", (), BOOL) for name in strays}
         updates |= {x: x | strays[name] for name, x in self.strayed.items()}
-        self.stats, self.stat_axes = transition.stats, transition.stat_axes
+        self.stats, self.stat_axes = self.stats | dict(transition.stats), transition.stat_axes
         self.watched = dict(transition.watched)
         if self.auto_thin:
             self.watched["thin/position"] = flatten([point[x] for x in self.target.coordinates])
@@ -118,6 +125,45 @@ class Plan:
         return values, {k: needed & ~point[x] for k, x in checks.items() if not x.is_constant}
 
 
+class ModelPlan(Plan):
+    """The plan of `sample`, which can search for modes and add jumps between them."""
+
+    def __init__(
+        self,
+        target: Target,
+        steps: Sequence[Assignment],
+        temperatures: Temperatures,
+        width: int,
+        var_names: Collection[str] | None,
+        modes: Modes | None = None,
+    ) -> None:
+        self._parts, self.modes = (target, steps, temperatures, width, var_names), modes
+        self.is_default = all(each.is_default for each in steps)
+        if modes:
+            space = self.space
+            moving = {*space.coordinates, *(each.variable for each in space.summed)}
+            variables = [node for node, u in target.unknowns.items() if u.coordinate in moving]
+            steps = [*steps, Assignment(variables, ModeJump(modes), True)]
+        # Users' steps are taken as given. Calls are dear, and worth repeating only to change mode.
+        auto_thin = self.is_default and bool(modes or not target.boxes)
+        stats = {"mode": as_node(0)} if self.is_default else {}
+        super().__init__(kernel_on(target, steps, temperatures), width, auto_thin, var_names, stats)
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self._parts[0])
+
+    @cached_property
+    def climber(self) -> Climber | None:
+        """The search's program, unless the graph rules out a second mode."""
+        with _building():
+            return None if self.space.has_one_mode else Climber(self.space)
+
+    @_building()
+    def with_jumps(self, modes: Modes) -> "ModelPlan":
+        return ModelPlan(*self._parts, modes)
+
+
 def plan_for(
     model: Model,
     step: Any,
@@ -125,17 +171,15 @@ def plan_for(
     temperatures: Any = None,
     target_accept: float | None = None,
     var_names: Collection[str] | None = None,
-) -> Plan:
+) -> ModelPlan:
     """Return a plan. The model keeps its default one and the latest other, until it changes."""
     width, temperatures = lane_width(chains), checked_temperatures(temperatures)
     steps = None if step is None else assign(model, step)
 
     @_building()
-    def build() -> Plan:
+    def build() -> ModelPlan:
         chosen = aimed_at(target_accept, steps or assign(model, None))
-        # Users' steps are taken as given: one transition per draw.
-        auto_thin = all(each.is_default for each in chosen)
-        return Plan(build_kernel(model, chosen, temperatures), width, auto_thin, var_names)
+        return ModelPlan(target_for(model, chosen), chosen, temperatures, width, var_names)
 
     is_default = step is None and target_accept is None and not temperatures
     options = width, temperatures, target_accept, var_names, description(steps or ())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ppmh._progress import Progress
+from ppmh.black_boxes.box import BoxCall
 from ppmh.engine import memory_limit as memory
 from ppmh.engine.chains import Chains, Snapshot, Table
 from ppmh.engine.settings import Settings
@@ -24,7 +25,9 @@ def _import_result_libraries() -> None:
 
 
 class Run:
-    def __init__(self, chains: Chains, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, chains: Chains, settings: Settings, progress: Progress, seconds: float
+    ) -> None:
         self.chains, self.plan, self.settings = chains, chains.plan, settings
         self.recorded: dict[str, Mapping[str, Node]] = {
             "posterior": {name: self.plan.outputs[name] for name in settings.var_names},
@@ -42,11 +45,10 @@ class Run:
         self._progress, chains.on_rest = progress, self._rest
         self._data = data_groups(self.plan.target.model, self.plan.target)
         _import_result_libraries()
-        self.began = time.perf_counter()
+        self.began = time.perf_counter() - seconds  # those that the start and the search took
 
     def start(self) -> None:
         self.chains[self.plan.recording] = self.settings.keeps_warm_up
-        self.chains.start(self.settings.initvals)
         self.is_started = True
         self.on_rest()
 
@@ -64,10 +66,12 @@ class Run:
         for name, strayed in self.plan.strayed.items():
             if self.chains[strayed].any():
                 raise stray_index(name)
+        made = zip(self.plan.program.calls, self.chains.machine.calls.made, strict=True)
+        calls = sum(count for call, count in made if isinstance(call.attr, BoxCall))
         if self.warm_up.finished:
-            self._progress.show("Sampling", self.table.filled, self.wanted)
+            self._progress.show("Sampling", self.table.filled, self.wanted, calls)
         else:
-            self._progress.show("Warming up", self.warm_up.done, self.settings.tune)
+            self._progress.show("Warming up", self.warm_up.done, self.settings.tune, calls)
         self.on_rest()
 
     def reserve(self, rows: int) -> None:

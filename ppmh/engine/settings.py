@@ -4,6 +4,8 @@ import math
 from dataclasses import InitVar, dataclass
 from typing import Any
 
+import numpy as np
+
 from ppmh._validation import listed_names, number_between, seed_entropy, whole_number
 from ppmh.engine.memory_limit import is_too_large
 from ppmh.graph import calls_in
@@ -42,6 +44,7 @@ class Settings:
     keeps_warm_up: bool
     target_ess: float | None
     max_draws: Any
+    mode_search: Any = None
 
     def __post_init__(self, model: Model, random_seed: Any) -> None:
         draws, limit = whole_number("draws", self.draws, 1), self.max_draws
@@ -55,6 +58,10 @@ class Settings:
         self.tune = None if self.tune is None else whole_number("tune", self.tune, 0)
         chains = DEFAULT_CHAINS if self.chains is None else self.chains
         self.chains = whole_number("chains", chains, 1)
+        if isinstance(self.mode_search, bool | np.bool_) or self.mode_search == 0:
+            self.mode_search = float(self.mode_search)
+        elif self.mode_search is not None:
+            self.mode_search = number_between("mode_search", self.mode_search, 0, math.inf)
         self.entropy = seed_entropy(random_seed)
         self.var_names = recorded_names(model, self.var_names)
         self.deferred: list[str] = []  # see `defer_automatic`
@@ -82,6 +89,7 @@ class Settings:
             "chains": self.chains,
             "discard_tuned_samples": not self.keeps_warm_up,
             "var_names": self.var_names,
+            "mode_search": self.mode_search,
             "random_seed": self.entropy,
         }
 

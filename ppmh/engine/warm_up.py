@@ -16,6 +16,7 @@ from ppmh.proposals.adaptation.statistics import slowest_correlation
 from ppmh.proposals.gradient import settings
 from ppmh.target.state import StateLayout
 
+_WEAK_FOR_CALLS = 0.35  # a lag-1 autocorrelation
 _costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 
 
@@ -29,6 +30,8 @@ def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
     if (lag := positions.shape[1] // (2 * settings.SHORTEST_WINDOW)) > 1:
         correlation = max(correlation, slowest_correlation(positions[:, ::lag], 2) ** (1 / lag))
     left = correlation**sweeps
+    if layout.boxes:  # calls are dear, so aim only at enough effective draws for a default run
+        return int(sweeps[(left < _WEAK_FOR_CALLS) | (sweeps == sweeps[-1])][0])
     costs = (sweeps * _costs[layout] + settings.COST_OF_A_DRAW) * (1 + left) / (1 - left)
     # Correlation fades more slowly than its powers, so more transitions need more margin.
     allowed = (left * np.sqrt(sweeps) < settings.WEAK) | (sweeps == sweeps[-1])

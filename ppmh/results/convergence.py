@@ -94,7 +94,13 @@ def _doubts(
         return
     # A lone divergence is a path that overshot and was rejected, as happens on a plain HalfNormal.
     diverging = stats.get("diverging")
-    if diverging is not None and (diverging[:, 1:] & diverging[:, :-1]).mean() > _REPEATED:
+    # Paths are tuned in one mode. In a narrower one they diverge, and jumps do the moving.
+    jumps = any(each.changes_mode for each in kernel.proposals)
+    if (
+        diverging is not None
+        and not jumps
+        and (diverging[:, 1:] & diverging[:, :-1]).mean() > _REPEATED
+    ):
         yield (
             f"{diverging.sum()} of {diverging.size} draws had divergences, so the chains may miss "
             'a narrow part of the posterior. `sample_stats["diverging"]` shows where: tighten the '

@@ -2,20 +2,19 @@
 
 import inspect
 import os
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from typing import Any
 
-import numpy as np
-
 from ppmh._errors import warn
 from ppmh._progress import Progress
 from ppmh._validation import whole_number
 from ppmh.black_boxes.routing import serving
-from ppmh.engine.chains import Chains
 from ppmh.engine.checkpoint import Checkpoint
 from ppmh.engine.interrupts import stopping_cleanly
+from ppmh.engine.launch import Launch
 from ppmh.engine.memory_limit import require_room
 from ppmh.engine.plan import plan_for
 from ppmh.engine.run import Run
@@ -24,6 +23,7 @@ from ppmh.model import Model, modelcontext
 from ppmh.prediction import compute_log_likelihood
 from ppmh.results.convergence import check_convergence, check_nans
 from ppmh.results.inference_data import inference_data
+from ppmh.results.modes import announce_modes, check_modes
 from ppmh.sampling import options
 from ppmh.sampling.automatic import with_automatic
 
@@ -44,6 +44,7 @@ def sample(
     target_ess: float | None = None,
     max_draws: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    mode_search: bool | float | None = None,
     temperatures: Any = None,
     executor: Executor | None = None,
     progressbar: bool = True,
@@ -72,7 +73,9 @@ def sample(
         target_ess: Go on after `draws` until every element has this bulk ESS and a good R-hat.
         max_draws: The most draws per chain that `target_ess` may take; 100,000 by default.
         checkpoint: A file to save the run to. Repeating the call resumes from it.
-        temperatures: Parallel tempering, for separate modes: True, a number of rungs or a ladder.
+        mode_search: False turns the search for modes off, and a number multiplies its effort.
+            By default it runs if `step` leaves every proposal to ppmh.
+        temperatures: Parallel tempering: True, a number of rungs or a ladder.
         executor: Where black boxes are called, such as a cluster.
         progressbar: Whether a run that takes a while shows its progress.
         quiet: If True, nothing is printed but warnings.
@@ -87,7 +90,7 @@ def sample(
     model, shows_bar = modelcontext(model), bool(progressbar) and not quiet
     settings = Settings(
         model, draws, tune, thin, chains, initvals, random_seed, var_names,
-        not discard_tuned_samples, target_ess, max_draws,
+        not discard_tuned_samples, target_ess, max_draws, mode_search,
     )  # fmt: skip
     if var_names is None:
         settings.defer_automatic(model, can_resume=checkpoint is not None)
@@ -102,24 +105,49 @@ def sample(
         saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))
         if saved and saved.entropy and random_seed is None:
             settings.entropy = saved.entropy
-        seed = np.random.SeedSequence(settings.entropy)
-        state = stack.enter_context(Chains(plan, settings.chains, usable, seed))
-        stack.enter_context(serving(state.machine, usable, executor, cores is not None))
+        route = stack.enter_context(serving(settings.chains, usable, executor, cores is not None))
         bar = stack.enter_context(closing(Progress(shows_bar)))
-        run = Run(state, settings, bar)
-        if saved:
-            saved.attach(run, step=step, temperatures=temperatures, target_accept=target_accept)
-        is_whole = _complete(run, saved)
+        launch = Launch(plan, settings, usable, route, stack)
+        began = time.perf_counter()
+        is_whole = _launch(launch, saved, bar)
+        run = Run(launch.chains, settings, bar, time.perf_counter() - began)
+        if saved and is_whole:
+            saved.attach(
+                run,
+                launch.plan.modes,
+                step=step,
+                temperatures=temperatures,
+                target_accept=target_accept,
+            )
+        is_whole = is_whole and _complete(run, saved)
 
     with run.carried_by_errors():
         result = inference_data(with_automatic(run.groups(), model, settings))
         if observed and is_whole:
             compute_log_likelihood(result, var_names=observed, model=model, progressbar=shows_bar)
         _check(run, is_whole, compute_convergence_checks)
+        if is_whole and (modes := launch.plan.modes):
+            found = modes, run.draws(), run.draws("sample_stats")["mode"]
+            if compute_convergence_checks:
+                check_modes(*found, settings.mode_search or 1)
+            if not quiet:
+                announce_modes(*found)
     return result
 
 
 _OPTIONS = list(inspect.signature(sample).parameters)[:-1]
+
+
+def _launch(launch: Launch, checkpoint: Checkpoint | None, progress: Progress) -> bool:
+    """Start the chains unless they will be restored. Return whether no Ctrl-C came first."""
+    try:
+        if checkpoint and checkpoint.resumes:
+            launch.add_jumps(checkpoint.modes)
+        else:
+            launch.start(progress)
+    except KeyboardInterrupt:
+        return False
+    return True
 
 
 def _complete(run: Run, checkpoint: Checkpoint | None) -> bool:

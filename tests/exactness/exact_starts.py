@@ -104,6 +104,7 @@ def check_exact_starts(build):
     with pm.Model() as model:
         case = build()
     plan = plan_for(model, case.step, TUNING_CHAINS)
+    plan = plan.with_jumps(case.modes) if case.modes else plan
     settings = adapted_settings(plan, case.tune)
     assert case.adapted(plan, settings), "warm-up left the settings trivial"
     rng = np.random.default_rng(3)

@@ -19,6 +19,7 @@ class Case:
     chains: int = 20_000
     tune: int | None = None
     adapted: Callable = lambda plan, settings: True
+    modes: Any = None  # between which the chains also jump
 
 
 def case(build):

@@ -1,7 +1,13 @@
 """Chains that start at exact draws are still exact after some compiled steps."""
 
 import pytest
-from exactness import default_cases, funnel_cases, proposal_cases, rough_cases  # noqa: F401
+from exactness import (  # noqa: F401
+    default_cases,
+    funnel_cases,
+    jump_cases,
+    proposal_cases,
+    rough_cases,
+)
 from exactness.exact_starts import check_exact_starts
 from exactness.targets import CASES
 from monte_carlo import assert_moments

@@ -1,7 +1,7 @@
 """Break the real sampler in known ways; the checks of exactness must notice each."""
 
 import pytest
-from exactness import default_cases, faults, proposal_cases, rough_cases
+from exactness import default_cases, faults, jump_cases, proposal_cases, rough_cases
 from exactness import discrete_cases as discrete
 from exactness.exact_starts import check_exact_starts
 
@@ -34,6 +34,9 @@ def test_a_matrix_shows(fault, build, finding, monkeypatch):
         (faults.shrink_recentring_jacobian, default_cases.centred_hierarchy, CHANGED),
         (faults.keep_stale_densities, proposal_cases.steps_in_turn, CHANGED),
         (faults.skip_the_paths_back, rough_cases.retried_paths, CHANGED),
+        (jump_cases.drop_the_mixtures_ratio, jump_cases.jumps_between_bounded_modes, CHANGED),
+        (jump_cases.drop_the_change_of_volume, jump_cases.jumps_under_recentring, CHANGED),
+        (jump_cases.take_the_likeliest_labels, jump_cases.jumps_with_labels, CHANGED),
         (faults.give_two_chains_one_key, proposal_cases.conditional_distribution, SHARED),
     ],
 )

@@ -11,7 +11,10 @@ import sys
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import astuple
 from typing import Any
+
+import numpy as np
 
 from ppmh._errors import warn
 from ppmh.engine.chains import Table
@@ -21,6 +24,7 @@ from ppmh.engine.checkpoint.store import CheckpointWarning, FileEntry, Store
 from ppmh.engine.checkpoint.witnesses import Witnesses
 from ppmh.engine.run import Run
 from ppmh.graph import Array, Node
+from ppmh.proposals.jumps.modes import Modes
 
 SAVE_SECONDS, _LONGEST_WAIT = 1.0, 5.0  # costly saves are spaced out, up to the second figure
 _ENTRY_BYTES = 1 << 22
@@ -31,14 +35,17 @@ class Checkpoint:
 
     def __init__(self, path: Any) -> None:
         self.store = store = Store(path, writing=True)
-        self._resumes = bool(store.state and store.state.meta["started"])
+        self.resumes = bool(store.state and store.state.meta["started"])
         self._stored = store.entries()
         try:
-            self._header = next(self._stored) if self._resumes else None
+            self._header = next(self._stored) if self.resumes else None
         except BaseException:
             store.close()
             raise
         self.entropy = self._header.meta["settings"]["random_seed"] if self._header else None
+        self.modes = (
+            Modes(*self._header.arrays) if self._header and self._header.meta.get("modes") else None
+        )
         self._pending: list[FileEntry] = []
         self._window_rows = self._draws = 0  # the rows that are saved or pending
         self._due, self._failing = 0.0, False
@@ -50,7 +57,7 @@ class Checkpoint:
         self._writer.shutdown()
         self.store.close()
 
-    def attach(self, run: Run, **options: Any) -> None:
+    def attach(self, run: Run, modes: Modes | None, **options: Any) -> None:
         """Bring the run to the saved place, if any, and save it between its blocks from now on.
 
         `options` are those that chose the kernel, as the user gave them.
@@ -60,6 +67,7 @@ class Checkpoint:
             "version": sys.modules["ppmh"].__version__,
             "settings": run.settings.identity(),
             "fingerprints": fingerprints(run, **options),
+            "modes": bool(modes),
             "layout": state_layout(run),
             "kernel": kernel_structure(run),
         }
@@ -67,12 +75,14 @@ class Checkpoint:
             self._compare(self._header.meta, identity)
             self._replay()
         else:
-            self._begin(identity)
+            self._begin(identity, modes)
         run.warm_up.on_window, run.on_rest = self._end_window, self._rest
 
-    def _begin(self, identity: dict[str, Any]) -> None:
+    def _begin(self, identity: dict[str, Any], modes: Modes | None) -> None:
         self.store.count = 0  # a run that never found its start left nothing to keep
-        self._pending = [FileEntry("run", identity)]
+        self._pending = [
+            FileEntry("run", identity, list(map(np.asarray, astuple(modes))) if modes else [])
+        ]
         self._pending += [group_entry(*named) for named in self.run.groups().items()]
         self._submit(FileEntry("state", {"started": False, "attrs": self.run.attrs()}), None)
         self._await_writer()

@@ -1,0 +1,1 @@
+"""Looks for the posterior's modes before warm-up, and fits a distribution to each."""
