@@ -38,6 +38,7 @@ nav:
       - diagnostics.md
       - plots.md
       - long-runs.md
+      - modes.md
       - tempering.md
   - Propose:
       - default-proposal.md

@@ -1,4 +1,7 @@
-"""0.25 Normal(-10, 1) + 0.75 Normal(10, 1) in five dimensions, started in the smaller mode."""
+"""0.25 Normal(-10, 1) + 0.75 Normal(10, 1) in five dimensions, started in the smaller mode.
+
+The search for modes would find the other one at once. It is off, to show tempering by itself.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,8 +14,8 @@ with pm.Model():
     x = pm.Flat("x", shape=5, initval=smaller)
     pm.Potential("fit", pm.logp(pm.Mixture.dist([0.25, 0.75], modes), x))
     results = {
-        "Plain": pm.sample(2000, random_seed=1),
-        "Tempered": pm.sample(2000, temperatures=True, random_seed=1),
+        "Plain": pm.sample(2000, mode_search=False, random_seed=1),
+        "Tempered": pm.sample(2000, mode_search=False, temperatures=True, random_seed=1),
     }
 
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
