@@ -35,6 +35,8 @@ def _describe(thing: Any) -> Any:
         return type(thing), thing
     if isinstance(thing, np.ndarray):
         return thing.dtype, thing.shape, thing.tobytes()
+    if hasattr(thing, "indptr"):  # a sparse matrix
+        return thing.shape, _describe([thing.data, thing.indices, thing.indptr])
     if isinstance(thing, list | tuple):
         return tuple(map(_describe, thing))
     if isinstance(thing, Node):

@@ -1,11 +1,14 @@
-"""Poisson and binomial draws as expressions, so that proposing counts needs no call of NumPy."""
+"""Draws of counts as expressions, so that proposing them needs no call of NumPy."""
 
 from collections.abc import Callable
 from typing import Any
 
-from ppmh.graph import INT, Node, Noise, Shape
+import numpy as np
+
+from ppmh.graph import INT, Node, Noise, Shape, as_node, loop
 from ppmh.graph import elementwise as ew
-from ppmh.graph.views import common_shape
+from ppmh.graph.reductions import cumsum
+from ppmh.graph.views import broadcast_to, common_shape
 
 
 def _least_count(
@@ -34,3 +37,18 @@ class CountNoise(Noise):
 
         tail = self.random(common_shape(n.shape, p.shape) if size is None else size)
         return _least_count(tail, n * p, n * p * (1 - p), 1 - 2 * p, above)
+
+    def multinomial(self, n: Node, p: Node, size: Shape) -> Node:
+        """Each class in turn takes a binomial share of the trials that are left."""
+        classes = as_node(np.arange(p.shape[-1]))
+        rest = cumsum(p[..., ::-1], -1)[..., ::-1]
+        shares = ew.where(rest > 0, ew.minimum(p / rest, 1.0), 0.0)
+
+        def take(k: Node, state: list[Node]) -> list[Node]:
+            counts, left = state
+            taken = CountNoise(self.fork(k).key()).binomial(left, shares[..., k], size)
+            return [ew.where(classes == k, taken[..., None], counts), left - taken]
+
+        starts = [np.zeros((*size, classes.size), INT), broadcast_to(n, size)]
+        counts, left = loop(classes.size - 1, starts, take)
+        return ew.where(classes == classes.size - 1, left[..., None], counts)

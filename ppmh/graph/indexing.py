@@ -113,8 +113,17 @@ class _Gather(Moving):
         return code.assign(code.result(node), None, [sources[0].looked_up(sources[1:])])
 
     def on_rows(self, node: Node) -> Callable[..., Array] | None:
-        places, unknown = _places(node, node.inputs[0].shape)
-        return None if unknown else lambda x, *_: np.take(x.reshape(len(x), -1), places, axis=1)
+        table = node.inputs[0].shape
+        places, unknown = _places(node, table)
+        if not unknown:
+            return lambda x, *_: np.take(x.reshape(len(x), -1), places, axis=1)
+        ndim = node.ndim - _whole_axes(node, table)
+
+        def look_up(x: Array, *indices: Array) -> Array:
+            arrays = [np.arange(len(x)), *_clamped(indices, table)]
+            return x[tuple(i[(slice(None), *[None] * (ndim + 1 - i.ndim))] for i in arrays)]
+
+        return look_up
 
     def carry(self, node: Node, position: int, pattern: Pattern) -> Pattern:
         shape = node.inputs[position].shape

@@ -87,3 +87,25 @@ def evaluate(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Array]:
                         del values[source]
             values[node] = value
     return [values[node] for node in outputs]
+
+
+def evaluate_rows(outputs: Sequence[Node], given: Mapping[Node, Array]) -> list[Array]:
+    """Compute the outputs with NumPy, for inputs that have a leading axis of rows.
+
+    An input or a result that is the same in all rows may have just one.
+    """
+    values: dict[Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in toposort(outputs, given):
+            if node in given:
+                values[node] = given[node]
+            elif not node.inputs:
+                values[node] = evaluate([node], {})[0][None]
+            elif (rule := node.op.on_rows(node)) is not None:
+                values[node] = np.asarray(rule(*map(values.get, node.inputs)), node.dtype)
+            else:
+                sources = [values[source] for source in node.inputs]
+                rows = range(max(map(len, sources)))
+                results = [node.op.compute(node, *(x[i % len(x)] for x in sources)) for i in rows]
+                values[node] = results if node.op.name == "loop" else np.array(results, node.dtype)
+    return [values[node] for node in outputs]

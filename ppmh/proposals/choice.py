@@ -37,6 +37,10 @@ class Choice:
     def claim(self, variables: Sequence[Node], proposal: Proposal) -> None:
         """Add a step that takes the place of the variables' usual ones."""
         self.add(variables, proposal)
+        self.drop(variables)
+
+    def drop(self, variables: Iterable[Node]) -> None:
+        """Give these variables no usual step, since those added so far are all that they need."""
         for node in variables:
             del self._unclaimed[node]
 

@@ -12,15 +12,14 @@ from ppmh.proposals.base import Block, Proposal
 from ppmh.proposals.choice import Choice, Step
 from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.elementwise.gap_jumps import GapJumps, has_mixed_gaps
-from ppmh.proposals.elementwise.gibbs import Gibbs, known_range
+from ppmh.proposals.elementwise.gibbs import MOST_VALUES_TO_WEIGH, Gibbs, known_range
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.gradient_free.fitted import Fitted
 from ppmh.proposals.structured.rules import linked_elements, summed_out
 from ppmh.proposals.structured.switches import switched_unknowns
-
-_MOST_VALUES_TO_WEIGH = 16
+from ppmh.proposals.tied.moves import move_ties
 
 
 class Discrete(Proposal):
@@ -33,7 +32,7 @@ class Discrete(Proposal):
         if unknown.dist.event_shape:
             return Exchange().bind(block)
         ends = known_range(unknown)
-        few = ends is not None and (ends[1] - ends[0]).max() < _MOST_VALUES_TO_WEIGH
+        few = ends is not None and (ends[1] - ends[0]).max() < MOST_VALUES_TO_WEIGH
         if few:
             return (IntegerWalk() if block.calls_python else Gibbs()).bind(block)
         return (PriorJumps() if needs_jumps(unknown.dist) else IntegerWalk()).bind(block)
@@ -77,6 +76,7 @@ def _between_components(choice: Choice) -> None:
 RULES: list[Callable[[Choice], None]] = [
     switched_unknowns,
     linked_elements,
+    move_ties,
     _each_discrete,
     _behind_black_boxes,
     _smooth,

@@ -99,6 +99,7 @@ def gibbs_on_labels_that_index_shared_means():
     return Case(
         [vectors(range(3), 2), range(2)],
         lambda z, f: (0.7, 0.3)[f] * np.prod(weights[z] * stats.norm.pdf(y, means[z] + f)),
+        [pm.MetropolisHastings([z], Gibbs()), pm.MetropolisHastings([flip], Gibbs())],
     )
 
 
@@ -131,8 +132,8 @@ def integer_walk_on_independent_elements():
 @case
 def integer_walk_under_an_unknown_bound():
     n = pm.DiscreteUniform("n", 1, 3)
-    pm.Binomial("k", n, 0.4)
-    return Case([range(1, 4), range(4)], lambda n, k: stats.binom.pmf(k, n, 0.4))
+    steps = [pm.MetropolisHastings([x]) for x in (n, pm.Binomial("k", n, 0.4))]
+    return Case([range(1, 4), range(4)], lambda n, k: stats.binom.pmf(k, n, 0.4), steps)
 
 
 @case

@@ -148,7 +148,7 @@ def law_of(outputs, inputs, states, cells):
         for node in order
         if node.op is unit_interval and len(users[node]) == 1
         for user in users[node]
-        if user.op is m.less and user.inputs[0] is node and user.shape == node.shape
+        if user.op is m.less and user.inputs[0] is node and user.size == node.size
     }
     skipped = keys | set(coins.values()) | set(inputs)
 

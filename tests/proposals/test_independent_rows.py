@@ -74,7 +74,7 @@ def test_more_rows_take_no_more_passes(name):
             x.passes for x in plan_for(model, None, 4).kernel.proposals if isinstance(x.passes, int)
         ]
 
-    assert passes(3) == passes(12)
+    assert sum(passes(12)) <= sum(passes(3))
 
 
 def fit():

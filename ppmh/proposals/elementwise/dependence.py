@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ppmh import math as m
 from ppmh.graph import (
     BOOL,
@@ -36,17 +38,35 @@ def row_dependence(outputs: Sequence[Node], variable: Node, rows: Shape) -> list
     return dependence(substitute(outputs, {variable: base + by_row(shift, base.ndim)}), shift)
 
 
-def summands(terms: Sequence[Node], variable: Node) -> Iterator[Node]:
-    """Yield arrays whose total is that of the terms, apart from what the variable leaves alone.
+def as_guard(node: Node) -> Node:
+    """Return the usual ways to write a hard condition as a `guard`, and other nodes as they are."""
+    if node.op is ew.where:
+        condition, *branches = node.inputs
+        for holds, (kept, lost) in ((condition, branches), (~condition, branches[::-1])):
+            if lost.is_constant and (lost.attr == -np.inf).all():
+                return m.broadcast_to(m.guard(holds, kept), node.shape)
+    if node.op is ew.log:
+        inner = node.inputs[0]
+        while inner.op is ew.CAST and inner.dtype != BOOL:
+            inner = inner.inputs[0]
+        if inner.dtype == BOOL:
+            return m.guard(inner, 0.0)
+    return node
+
+
+def summands(terms: Sequence[Node], *variables: Node) -> Iterator[Node]:
+    """Yield arrays whose total is that of the terms, apart from what the variables leave alone.
 
     A term that its author has summed, as potentials often are, would seem to couple all rows.
     """
-    changing = descendants(toposort(terms), [variable])
+    changing = descendants(toposort(terms), variables)
     stack = [(term, as_node(1.0)) for term in reversed(terms)]
     while stack:
         node, factor = stack.pop()
         if node not in changing:
             continue
+        node = as_guard(node) if node.size == 1 else node
+        changing.update([node, *(x for x in node.inputs if not changing.isdisjoint(x.inputs))])
         op = node.op if node.size == 1 or node.op in (SUM, RESHAPE) else None
         op = None if node.dtype == BOOL else op  # sums of booleans saturate
         first, last = (node.inputs[0], node.inputs[-1]) if node.inputs else (node, node)

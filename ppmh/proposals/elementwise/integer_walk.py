@@ -1,9 +1,11 @@
 """A symmetric walk on each element of an integer variable."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import INT, Node, Noise
+from ppmh.graph import INT, Array, Node, Noise
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.proposals.base import Block, Candidate
 from ppmh.proposals.elementwise.colouring import ElementwiseProposal
@@ -21,6 +23,17 @@ def signed_step(scale: Node, noise: Noise) -> Node:
     length = m.ceil(scale * m.where(kind < _LONG_JUMPS, rare, 2 * size))
     length = m.cast(m.clip(length, 1, _LONGEST_STEP), INT)
     return m.where(direction < 0.5, length, -length)
+
+
+def fit_scale(tuner: Tuner, scale: Node, arrange: Callable[[Array], Array] = np.ravel) -> Schedule:
+    """Fit the sizes of steps to the spread of the watched position, arranged like them."""
+    for number in range(30):
+        draws = (yield 40)["position"]
+        before = tuner[scale]
+        spread = arrange(np.median(draws.std(axis=1), axis=0)).reshape(before.shape)
+        tuner[scale] = after = np.maximum(np.maximum(2 * spread, before / 4), 1.0)
+        if number >= 4 and (np.abs(np.log(after / before)) < 0.7).mean() > 0.9:
+            break
 
 
 class IntegerWalk(ElementwiseProposal):
@@ -43,10 +56,4 @@ class IntegerWalk(ElementwiseProposal):
         return values
 
     def warm_up(self, tuner: Tuner) -> Schedule:
-        for number in range(30):
-            draws = (yield 40)["position"]
-            before = tuner[self.scale]
-            spread = np.median(draws.std(axis=1), axis=0).reshape(before.shape)
-            tuner[self.scale] = scale = np.maximum(np.maximum(2 * spread, before / 4), 1.0)
-            if number >= 4 and (np.abs(np.log(scale / before)) < 0.7).mean() > 0.9:
-                break
+        return fit_scale(tuner, self.scale)

@@ -32,6 +32,14 @@ def needs_jumps(dist: Distribution) -> bool:
         return False
 
 
+def has_compiled_draws(dist: Distribution) -> bool:
+    """Return whether a prior's draws can be trusted, and need no check of its parameters."""
+    try:
+        return not (dist.has_user_code or draws_in_python(dist))
+    except NotImplementedError:
+        return False
+
+
 def _prior_at(block: Block, point: Point) -> Distribution:
     """Return the prior of the block's one variable, given the others."""
     return block.unknowns[0].dist.map(lambda node: point[block.target.rewritten(node)])

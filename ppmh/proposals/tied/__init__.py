@@ -1,0 +1,1 @@
+"""Moves for discrete unknowns that cannot move one at a time."""
