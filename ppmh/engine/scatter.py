@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ppmh import math as m
 from ppmh.distributions import Distribution, Mixture
+from ppmh.distributions.supports import Range
 from ppmh.distributions.transforms import Transform
-from ppmh.graph import BOOL, FLOAT, INT, Node, Noise, placeholder
+from ppmh.graph import BOOL, FLOAT, INT, Node, Noise, calls_in, placeholder
 from ppmh.graph.control import CALL
 from ppmh.graph.traverse import substitute_into, toposort
 from ppmh.model.joint import Unknown
@@ -25,6 +28,17 @@ def centre(transform: Transform, typical: Node) -> Node:
 
 def _is_mixture(dist: Distribution) -> bool:
     return isinstance(dist, Mixture) and dist.dtype == FLOAT
+
+
+def _nearby(dist: Distribution, typical: Node, noise: Noise) -> Node:
+    """Return whole numbers that differ between chains, so that R-hat shows those that stay put."""
+    if dist.has_user_code or calls_in(dist.nodes()):
+        return typical
+    lower, upper = dist.support.ends() if isinstance(dist.support, Range) else (-np.inf, np.inf)
+    reach = 2 + m.floor(m.sqrt(m.abs(typical)))
+    lower, upper = m.maximum(lower, typical - reach), m.minimum(upper, typical + reach)
+    other = m.cast(m.floor(noise.uniform(lower, upper + 1, typical.shape)), dist.dtype)
+    return m.where(dist.logp(typical) - dist.logp(other) < _STEEPEST, other, typical)
 
 
 class Start:
@@ -87,7 +101,8 @@ class Start:
             # Data often rules out small counts, such as a population below the number seen.
             raised = typical + m.cast(m.maximum(self.scatter - 1, 0.0) ** 2, dist.dtype)
             upper = getattr(dist.support, "upper", None)
-            return m.cast(m.clip(raised, None, upper), dist.dtype)
+            raised = m.cast(m.clip(raised, None, upper), dist.dtype)
+            return m.where(self.scatter == 1, _nearby(dist, typical, noise), raised)
         transform = unknown.variable.transform_for(dist)
         free = centre(transform, typical)
         prior = dist.location_scale()

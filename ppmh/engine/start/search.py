@@ -18,6 +18,8 @@ from ppmh.engine.start.repair import Repair, needs_no_box
 from ppmh.graph import FLOAT, Array, evaluate, inputs_of
 from ppmh.graph.control import KEY
 from ppmh.model.joint import Term, Unknown
+from ppmh.proposals.tied.search import Search
+from ppmh.proposals.tied.ties import ties_of
 
 _SCATTERS = (1, 0.3, 2, 0.05, 4, 1, 8, 2, 16, 0.5, 32, 4, 100, 8, 300, 1, 1000, 2)
 _MOST_REPAIRS = 4  # per try; further chains start near the repaired ones
@@ -121,13 +123,25 @@ class StartSearch:
     def _repairer(self) -> Repair:
         return Repair(self.plan.target, self.rng)
 
+    def _untangled(self, chain: int) -> dict[Unknown, Array]:
+        """Return a chain's values, after a search of their own for discrete ones that are tied."""
+        target, values = self.plan.target, self._values(chain)
+        ties = ties_of(target.model, target.unknowns)
+        if ties is None or not ties.found or len(values) < len(target.unknowns):
+            return values
+        own = {u: ties.joint.unknowns[u.variable.node] for u in values}
+        movable = self._movable(chain)
+        search = Search(ties, {own[u].coordinate: x for u, x in values.items()}, self.rng)
+        found = search.start([own[u] for u in movable])
+        return values | {u: found.get(own[u].coordinate, values[u]) for u in movable}
+
     def _repair(self) -> bool:
         """Mend chains that the declared terms rule out. Raise if that is hopeless."""
         plain = needs_no_box([term.total for term in self.plan.target.terms])
         repaired = np.zeros_like(self.pending)
         for chain in np.flatnonzero(self.pending).tolist()[:_MOST_REPAIRS]:
             if any(term.total in plain for term, _ in self._failing(chain)):
-                values, faults = self._repairer.mend(self._values(chain), self._movable(chain))
+                values, faults = self._repairer.mend(self._untangled(chain), self._movable(chain))
                 if faults and self.pending.all() and not repaired.any():
                     raise StartError(self._message(faults, values, chain))
                 self._give(chain, values)
