@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppmh._errors import warn
-from ppmh.distributions import CustomDist, DirichletMultinomial, Flat, Multinomial
-from ppmh.graph import FLOAT, Array, inputs_of
+from ppmh.distributions import CustomDist, Flat
+from ppmh.distributions.supports import Range, Simplex, Support
+from ppmh.graph import FLOAT, Array
 from ppmh.kernel.kernel import Kernel
 from ppmh.model.joint import Role
 from ppmh.proposals.base import Proposal
 from ppmh.results.collapse import HUGE, collapsed
 from ppmh.results.fast_diagnostics import FEWEST_DRAWS, Screening
+from ppmh.results.immobile import Immobile, immobile
 from ppmh.results.rank_diagnostics import tail_ess
 from ppmh.target.target import Target
 
@@ -92,6 +94,9 @@ def _doubts(
     yield from (step.advice["acceptance"] for step in steps if "acceptance" in step.advice)
     if stuck:  # which would explain any divergence, R-hat and ESS
         return
+    neighbourly = (step.proposal for step in steps if step.proposal.tries_neighbours)
+    if rare := immobile(target, draws, {x for each in neighbourly for x in each.block.unknowns}):
+        yield _seldom(rare)
     # A lone divergence is a path that overshot and was rejected, as happens on a plain HalfNormal.
     diverging = stats.get("diverging")
     # Paths are tuned in one mode. In a narrower one they diverge, and jumps do the moving.
@@ -109,6 +114,19 @@ def _doubts(
     yield from poor_mixing(Screening(draws), chains, length, "swap_rate" in stats)
 
 
+def _seldom(elements: Sequence[Immobile]) -> str:
+    never = [x.label for x in elements if not x.changes]
+    rarely = [f"{x.label} ({x.changes} in all)" for x in elements if x.changes]
+    findings = [f"The chains are stuck: {_some(never)} never moved, yet other values are possible."]
+    findings = findings[: len(never)]
+    if rarely:
+        findings.append(f"There are too few changes in {_some(rarely)} to estimate probabilities.")
+    return (
+        f"{' '.join(findings)} A value that is merely rare needs more `draws`. If unknowns can "
+        "only change together, sum them out, or give them one proposal that changes them all."
+    )
+
+
 def _remedies(steps: Sequence[_Step], symptom: str) -> str:
     return "".join(dict.fromkeys(f" {x.advice[symptom]}" for x in steps if symptom in x.advice))
 
@@ -117,14 +135,6 @@ def _stuck(target: Target, steps: Sequence[_Step], draws: Mapping[str, Array]) -
     """Return, by variable, the chains in which it should have moved and did not."""
     names = [u.name for u in target.unknowns.values() if u.value.size and u.name in draws]
     still = {name: _still(draws[name]) for name in names}
-    everything = [*still.values()]
-    # One constant discrete unknown may be certain. If all of several are, they block each other.
-    frozen = np.hstack(everything).all(axis=1) if sum(x.shape[1] for x in everything) > 1 else False
-    # The total of unknown counts can move only with them, so it is never just certain.
-    counts = (u.dist for u in target.unknowns.values())
-    totals = set(
-        inputs_of(x.n for x in counts if isinstance(x, Multinomial | DirichletMultinomial))
-    )
     stuck = {}
     for proposal, rate, _ in steps:
         unknowns = [u for u in proposal.block.unknowns if u.value.size]
@@ -132,8 +142,7 @@ def _stuck(target: Target, steps: Sequence[_Step], draws: Mapping[str, Array]) -
                        for u in unknowns], axis=0)  # fmt: skip
         for unknown in unknowns:
             if unknown.value.dtype != FLOAT:
-                may_be_certain = proposal.tries_neighbours and unknown.coordinate not in totals
-                chains = idle & frozen if may_be_certain else idle
+                chains = idle & (not proposal.tries_neighbours)  # or else it may be certain
             elif unknown.name not in still:
                 chains = rate == 0
             elif unknown.coordinate.size == unknown.value.size:
@@ -157,10 +166,11 @@ def _drifting(
 ) -> list[str]:
     """Name the variables that have no proper prior, and that run away or spread without end."""
     flat = {t.name for t in target.terms if t.role is Role.PRIOR and t.total.is_constant}
-    found = []
+    found: list[str] = []
     for proposal, _, advice in steps:
         for unknown in proposal.block.unknowns:
             may_be_improper = unknown.name in flat or isinstance(unknown.dist, Flat | CustomDist)
+            may_be_improper &= not _is_bounded(unknown.dist.support) and unknown.name not in found
             if not (may_be_improper and unknown.name in draws and unknown.value.size):
                 continue
             spread = _spread(values := draws[unknown.name])
@@ -172,6 +182,12 @@ def _drifting(
             ):
                 found.append(unknown.name)
     return found
+
+
+def _is_bounded(support: Support) -> bool:
+    if isinstance(support, Range):
+        return all(end.is_constant and np.isfinite(end.attr).all() for end in support.ends())
+    return isinstance(support, Simplex)
 
 
 def _is_level(draws: Array, lp: Array) -> bool:

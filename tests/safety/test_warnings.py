@@ -261,5 +261,6 @@ def test_lone_divergences_do_not_warn():
 
 def test_a_total_that_its_counts_hold_in_place_is_stuck():
     with pm.Model():
-        pm.Multinomial("counts", pm.Poisson("n", 6), [0.5, 0.5])
-        assert "stuck: n never" in str(sampled(200)[1])
+        counts = pm.Multinomial("counts", n := pm.Poisson("n", 6), [0.5, 0.5])
+        steps = [pm.MetropolisHastings([n]), pm.MetropolisHastings([counts])]
+        assert "stuck: n never" in str(sampled(200, step=steps)[1])
