@@ -118,9 +118,11 @@ def bounded_effects_under_own_value_proposals():
 
 @case
 def softened_wall():
-    pm.HalfNormal("x", 1)
+    pm.HalfNormal("x", 1, shape=13)  # so many that the warp takes several at once
 
     def is_softened(plan, settings):
         return settings[hamiltonian_of(plan).warp.right].min() < 0
 
-    return Case(lambda rng, n: {"x": abs(rng.normal(size=n))}, adapted=is_softened)
+    return Case(
+        lambda rng, n: {"x": abs(rng.normal(size=(n, 13)))}, chains=10_000, adapted=is_softened
+    )

@@ -59,6 +59,7 @@ NORMAL_KURTOSIS, SUSPECT_SKEW = (2.2, 4.0), 0.6  # spare nearly normal coordinat
 BENDS = (-2.8, -1.4, -0.7, 0.35, 0.7, 1.4, 2.8)  # those tried, per half of the interquartile range
 PRICE_OF_A_STRETCH = 0.1  # per unit of bend
 LAST_SOFTENED = 4.0  # the bend times the offset at which a softened side runs straight
+MOST_WARP_PASSES = 12  # each maps this share of the columns, and copies all
 WORTH_A_WARP = 1.25  # the gain that repays an exponential in every step
 
 # Re-centring.

@@ -7,19 +7,20 @@ That map runs straight far out, or a chain in another mode there could hardly mo
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Array, Node, as_node, loop
+from ppmh.graph import Array, Node, loop
 from ppmh.proposals.adaptation import sinh_warp
 from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
 from ppmh.proposals.gradient import settings
 
 
-def _bent(offset: Any, bend: Any, xp: Any, outward: bool) -> Any:
+def _bent(bend: Any, offset: Any, xp: Any, outward: bool) -> Any:
     """Return x - centre from w, or else w from x - centre."""
     size, grows = xp.abs(bend), bend > 0 if outward else bend < 0
     distance, last = size * xp.abs(offset), settings.LAST_SOFTENED
@@ -43,29 +44,43 @@ def _stretch(bend: Any, offset: Any, xp: Any) -> tuple[Any, Any]:
 def _applied(bend: Array, offset: Array, gradient: Array) -> tuple[Array, Array]:
     """Return w and the gradient in it, Jacobian included."""
     stretch, turn = _stretch(bend, offset, np)
-    return _bent(offset, bend, np, outward=False), gradient * stretch + turn
+    return _bent(bend, offset, np, outward=False), gradient * stretch + turn
 
 
 class Warp:
     """A bend of 0 leaves a side alone.
 
-    Each map is a loop of `used` passes, 0 or 1, so that it costs nothing if no side is warped.
-    Adding the loop's index, which is 0, stops the compiler from moving the work out of the loop.
+    Each map is a loop of `used` passes over a few `columns` each, so it costs nothing if no side is
+    warped, and little if few are.
     """
 
     def __init__(self, block: Block) -> None:
-        self.centre, self.left, self.right = (block.setting(np.zeros(block.size)) for _ in range(3))
+        size = block.size
+        self.centre, self.left, self.right = (block.setting(np.zeros(size)) for _ in range(3))
+        self.width = math.ceil(size / settings.MOST_WARP_PASSES)
+        self.columns = block.setting(np.zeros((math.ceil(size / self.width), self.width), int))
+        self.pass_of, self.slot_of = (block.setting(np.zeros(size, int)) for _ in range(2))
         self.used = block.setting(0)
 
-    def _bend(self, offset: Node) -> Node:
-        return m.where(offset < 0, self.left, self.right)
+    def _offsets(self, vector: Node, columns: Node) -> tuple[Node, Node]:
+        """Return the bends and the offsets from the centre."""
+        offset = vector[columns] - self.centre[columns]
+        return m.where(offset < 0, self.left[columns], self.right[columns]), offset
+
+    def _replaced(self, vector: Node, new: Callable[[Node], Node]) -> Node:
+        """Return the vector with `new(columns)` in the warped columns."""
+
+        def one_pass(index: Node, values: list[Node]) -> list[Node]:
+            fresh = new(self.columns[index])[self.slot_of if self.width > 1 else 0]
+            return [m.where(self.pass_of == index, fresh, values[0])]
+
+        return loop(self.used, [vector], one_pass)[0]
 
     def _mapped(self, vector: Node, outward: bool) -> Node:
-        def once(_: Node, values: list[Node]) -> list[Node]:
-            offset = values[0] - self.centre
-            return [self.centre + _bent(offset, self._bend(offset), m, outward)]
+        def new(columns: Node) -> Node:
+            return self.centre[columns] + _bent(*self._offsets(vector, columns), m, outward)
 
-        return loop(self.used, [vector], once)[0]
+        return self._replaced(vector, new)
 
     def inward(self, position: Node) -> Node:
         """Return centre + w."""
@@ -75,31 +90,38 @@ class Warp:
         """Return x."""
         return self._mapped(warped, outward=True)
 
-    def _stretch_at(self, position: Node, zero: Node) -> tuple[Node, Node]:
-        offset = position - (self.centre + zero)
-        return _stretch(self._bend(offset), offset, m)
-
     def gradient(self, position: Node, gradient: Node) -> Node:
         """Return the gradient in w, from x and the gradient in x."""
 
-        def once(zero: Node, values: list[Node]) -> list[Node]:
-            stretch, turn = self._stretch_at(position, zero)
-            return [values[0] * stretch + turn]
+        def new(columns: Node) -> Node:
+            stretch, turn = _stretch(*self._offsets(position, columns), m)
+            return gradient[columns] * stretch + turn
 
-        return loop(self.used, [gradient], once)[0]
+        return self._replaced(gradient, new)
 
     def stretch(self, position: Node) -> Node:
         """Return dx / dw."""
-        return self._stretch_at(position, as_node(0))[0]
+        ones = m.ones_like(position)
+        return self._replaced(ones, lambda at: _stretch(*self._offsets(position, at), m)[0])
 
     def log_jacobian_change(self, start: Node, end: Node) -> Node:
         """Return log |dx / dw| at the end less that at the start."""
 
-        def once(zero: Node, _: list[Node]) -> list[Node]:
-            before, after = (self._stretch_at(x, zero)[0] for x in (start, end))
-            return [m.sum(m.log(after / before))]
+        def one_pass(index: Node, totals: list[Node]) -> list[Node]:
+            columns = self.columns[index]
+            before, after = (_stretch(*self._offsets(x, columns), m)[0] for x in (start, end))
+            is_own = self.pass_of[columns] == index  # the last pass may repeat the first columns
+            return [totals[0] + m.sum(m.where(is_own, m.log(after / before), 0.0))]
 
-        return loop(self.used, [0.0], once)[0]
+        return loop(self.used, [0.0], one_pass)[0]
+
+    def _arrange(self, tuner: Tuner) -> None:
+        """Deal the warped columns out to passes, before the plain ones."""
+        plain = np.logical_and(tuner[self.left] == 0, tuner[self.right] == 0)
+        order = np.argsort(plain, kind="stable")
+        tuner[self.columns] = np.resize(order, self.columns.shape)
+        tuner[self.pass_of], tuner[self.slot_of] = divmod(np.argsort(order), self.width)
+        tuner[self.used] = math.ceil(np.sum(~plain) / self.width)
 
     def fit(self, tuner: Tuner, x: Array, g: Array) -> None:
         """Warp the columns of these draws that it brings much closer to normal.
@@ -139,7 +161,7 @@ class Warp:
             values = tuner[setting]
             values[columns] = fitted
             tuner[setting] = values
-        tuner[self.used] = len(self._warped_columns(tuner)) > 0
+        self._arrange(tuner)
 
     def _warped_columns(self, tuner: Tuner) -> Array:
         return np.flatnonzero(np.logical_or(tuner[self.left], tuner[self.right]))

@@ -204,6 +204,13 @@ class _Finder:
             return as_node(1.0)
         return ew.square(1 / scale)
 
+    @cached_property
+    def noise_levels(self) -> set[Node]:
+        """The coordinates that alone set the one scale of some data, which cuts off their tails."""
+        scales = set().union(*self._noise_by_input.values())
+        sources = (inputs_of([x]) for x in scales if x is not None and not x.shape)
+        return {inputs[0] for inputs in sources if len(inputs) == 1}
+
     def _map_by_family(self, unknown: Unknown) -> Recentring | None:
         dist, x = unknown.dist, unknown.coordinate
         if (scalar := dist.location_scale()) is not None:
@@ -250,9 +257,12 @@ def find_recentrings(joint: Joint, unknowns: list[Unknown]) -> dict[Node, Recent
     maps |= {x.variable.node: finder.map_for(x) for x in unknowns if x.variable.node not in maps}
     found = {node: each for node, each in maps.items() if each is not None}
     parents = set(inputs_of(x for each in found.values() for x in (*each.parts[1:], *each.link)))
-    for each in found.values():
-        is_known = all(x.is_constant for x in each.parts[1:])
-        # Seen through other maps, data is nothing like the family's own. The prior's quantiles
-        # are then the better coordinates: they also suit a plateau that reaches the prior's wall.
-        each.learns = not (isinstance(each, Curved) and each.plain in parents and is_known)
+    for node, each in list(found.items()):
+        if isinstance(each, Curved) and all(x.is_constant for x in each.parts[1:]):
+            if each.plain in parents:
+                # Seen through other maps, data is nothing like the family's own. The prior's
+                # quantiles serve better: they also suit a plateau that reaches the prior's wall.
+                each.learns = False
+            elif each.plain in finder.noise_levels:
+                del found[node]
     return found
