@@ -250,7 +250,8 @@ def scan_of(
             )
     carried, starts = tuple(x[0] for x in states), [x[1] for x in states]
     results = tuple(ew.cast(new, old.dtype) for old, _, new in states)
-    step = _with_captured(Step(length, carried, tuple(series), (), results, tuple(outputs)))
+    outputs = _extended(outputs, carried)
+    step = _with_captured(Step(length, carried, tuple(series), (), results, outputs))
     inputs = (count, *starts, *series.values(), *step.captured)
     if any(x.resizable for x in inputs):
         return SCAN.make(inputs, step)
@@ -302,17 +303,20 @@ def _slot(number: int, like: Node) -> Node:
 
 
 def _closed(step: Step, room: int) -> Step:
-    """Return the step on shared placeholders, with outputs for all that a gradient reads."""
+    """Return the step on shared placeholders, with its slow values as further outputs."""
     slots = {x: x if x.is_constant else _slot(i, x) for i, x in enumerate(step.parameters)}
     roots = substitute(step.roots, slots)
     carried, items, captured = map(tuple, step.split([None, *slots.values()]))
     order, given = toposort(roots), set(slots.values())
     constants = [x for x in order if x.is_constant and x not in given]
     slow = [x for x in order if not x.op.bundles and _is_slow(x) and x.size <= room]
-    results, outputs = roots[: len(carried)], roots[len(carried) :]
+    results, outputs = tuple(roots[: len(carried)]), _extended(roots[len(carried) :], slow)
+    return Step(step.length, carried, items, (*captured, *constants), results, outputs)
+
+
+def _extended(outputs: Sequence[Node], more: Sequence[Node]) -> tuple[Node, ...]:
     present = set(outputs)
-    outputs += [x for x in (*carried, *slow) if x not in present]
-    return Step(step.length, carried, items, (*captured, *constants), (*results,), (*outputs,))
+    return (*outputs, *(x for x in more if x not in present))
 
 
 def _is_slow(node: Node) -> bool:
