@@ -1,5 +1,6 @@
 """PyTensor's graphs as ppmh's expressions."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
 from ppmh.graph import Array, Node, Shape, as_node, call, evaluate
 from ppmh.pymc.fallback import PyTensorBox, function_of, interpreted
 from ppmh.pymc.operations import like, rule_for
+from ppmh.pymc.scans import is_plain, translate_scan
 
 _SHAPED_BY_VALUES = ("Nonzero", "Unique", "ARange")
 
@@ -120,11 +123,18 @@ class Expressions:
             except REFUSALS as error:
                 raise Untranslatable(f"this use of {op}") from error
         if isinstance(op, OpFromGraph) and len(op.inner_inputs) == len(inputs):
-            inner = self._inside(dict(zip(op.inner_inputs, inputs, strict=True)))
-            return [inner[output] for output in op.inner_outputs]
+            return self._inner(op, inputs)
+        is_known = all(not isinstance(x, Node) or x.is_constant for x in inputs)
+        if isinstance(op, Scan) and is_plain(op) and not is_known:
+            with contextlib.suppress(*REFUSALS):  # PyTensor then runs the whole loop
+                return translate_scan(apply, self.known, lambda given: self._inner(op, given))
         if type(op).__module__.startswith("pytensor.xtensor"):
             return self._lowered(apply, inputs)
         return self._left_to_pytensor(apply, inputs)
+
+    def _inner(self, op: Any, inputs: Sequence[Any]) -> list[Any]:
+        inner = self._inside(dict(zip(op.inner_inputs, inputs, strict=True)))
+        return [inner[output] for output in op.inner_outputs]
 
     def _lowered(self, apply: Any, inputs: Sequence[Any]) -> list[Any]:
         """Let PyTensor rewrite an operation on named axes as ones on positions."""
