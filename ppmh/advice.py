@@ -40,7 +40,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "StickBreakingWeights": "Use pm.Beta variables and pm.math.cumprod.",
         "MvStudentTRandomWalk": "Use pm.RandomWalk with pm.MvStudentT.dist.",
         "AsymmetricLaplace DiscreteWeibull ExGaussian Interpolated Kumaraswamy Moyal PolyaGamma "
-        "Rice SkewStudentT GARCH11 EulerMaruyama OrderedMultinomial Continuous Discrete": _CUSTOM,
+        "Rice SkewStudentT OrderedMultinomial Continuous Discrete": _CUSTOM,
         "summary ess rhat mcse hdi loo waic compare stats plot_trace traceplot plot_posterior "
         "plot_forest plot_pair plot_ppc plot_autocorr plot_rank plot_energy": (
             "Use ArviZ: `import arviz as az`."

@@ -62,9 +62,11 @@ from ppmh.distributions.real_line import (
 )
 from ppmh.distributions.series import AR, GaussianRandomWalk, MvGaussianRandomWalk, RandomWalk
 from ppmh.distributions.structured import LKJCholeskyCov, LKJCorr, ZeroSumNormal
+from ppmh.distributions.volatility import GARCH11, EulerMaruyama
 
 __all__ = [
     "AR",
+    "GARCH11",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -81,6 +83,7 @@ __all__ = [
     "DiscreteMarkovChain",
     "DiscreteUniform",
     "Distribution",
+    "EulerMaruyama",
     "Exponential",
     "Flat",
     "Gamma",

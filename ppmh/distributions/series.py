@@ -18,7 +18,7 @@ from ppmh.graph import FLOAT, Node, Shape, as_node
 from ppmh.graph.views import as_shape
 
 
-def _start(family: str, init_dist: Any, default: Distribution) -> Distribution:
+def starting_dist(family: str, init_dist: Any, default: Distribution) -> Distribution:
     if init_dist is None:
         message = f"{family} starts from {default!r}. Give init_dist= to choose the start."
         warn(message, UserWarning)
@@ -32,7 +32,7 @@ def _over_time(dist: Distribution) -> Distribution:
     return dist.rearrange(lambda x, own: np.expand_dims(x, -1 - own) if x.ndim > own else x)
 
 
-def _continuous(family: str, part: Distribution) -> Distribution:
+def continuous_part(family: str, part: Distribution) -> Distribution:
     check_component(family, part, Distribution)
     if type(part) is DiracDelta:  # a forecast starts from the last value of a series
         return RealDelta.dist(part.c, shape=part.written_shape or None)
@@ -87,7 +87,9 @@ class RandomWalk(_Series):
 
     def configure(self, init_dist: Any, innovation_dist: Any, steps: Any = None) -> None:
         family = type(self).__name__
-        init_dist, innovation_dist = (_continuous(family, x) for x in (init_dist, innovation_dist))
+        init_dist, innovation_dist = (
+            continuous_part(family, x) for x in (init_dist, innovation_dist)
+        )
         if init_dist.event_shape != innovation_dist.event_shape:
             raise ValueError(
                 f"{family} starts with shape {init_dist.event_shape}, but its steps have shape "
@@ -143,7 +145,7 @@ class GaussianRandomWalk(RandomWalk):
     def configure(  # type: ignore[override]
         self, mu: Any = 0.0, sigma: Any = 1.0, *, init_dist: Any = None, steps: Any = None
     ) -> None:
-        start = _start("GaussianRandomWalk", init_dist, Normal.dist(0.0, 100.0))
+        start = starting_dist("GaussianRandomWalk", init_dist, Normal.dist(0.0, 100.0))
         super().configure(start, Normal.dist(mu, sigma), steps)
 
 
@@ -177,7 +179,7 @@ class MvGaussianRandomWalk(RandomWalk):
     ) -> None:
         move = MvNormal.dist(mu, cov, tau=tau, chol=chol, lower=lower)
         wide = MvNormal.dist(cov=100.0 * np.eye(move.event_shape[0]))
-        super().configure(_start("MvGaussianRandomWalk", init_dist, wide), move, steps)
+        super().configure(starting_dist("MvGaussianRandomWalk", init_dist, wide), move, steps)
 
 
 class AR(_Series):
@@ -220,7 +222,9 @@ class AR(_Series):
                 f"AR got rho of shape {rho.shape} with constant={constant} and order {ar_order}. "
                 "Its last axis needs one element per lag, after the constant if there is one."
             )
-        self.init_dist = _continuous("AR", _start("AR", init_dist, Normal.dist(0.0, 100.0)))
+        self.init_dist = continuous_part(
+            "AR", starting_dist("AR", init_dist, Normal.dist(0.0, 100.0))
+        )
         if self.init_dist.shape[-1:] not in ((), (1,), (self.order,)):
             raise ValueError(
                 f"AR of order {self.order} got init_dist of shape {self.init_dist.shape}. "

@@ -41,6 +41,26 @@ def ar_logpdf(x):
     return stats.norm(1, 2).logpdf(x[:, :2]).sum(-1) + noise.sum(-1)
 
 
+def garch_logpdf(x):
+    variances = [np.full(len(x), 4.0)]
+    for last in x.T[:-1]:
+        variances.append(0.5 + 0.3 * last**2 + 0.4 * variances[-1])
+    return stats.norm(0, np.sqrt(variances).T).logpdf(x).sum(-1)
+
+
+def diffusion(dt, pull, noise):
+    def rates(x, pull, noise):
+        return -pull * m.tanh(x), noise * np.sqrt(1 + x**2)
+
+    return d.EulerMaruyama.dist(dt, rates, (pull, noise), init_dist=START, steps=4)
+
+
+def diffusion_logpdf(x):
+    last = x[:, :-1]
+    later = stats.norm(last - 0.375 * np.tanh(last), 0.4 * np.hypot(1, last)).logpdf(x[:, 1:])
+    return stats.norm(1, 2).logpdf(x[:, 0]) + later.sum(-1)
+
+
 def zero_sum_logpdf(x):
     centring = [np.eye(n) - 1 / n for n in x.shape[1:]]
     cov = 4 * (np.kron(*centring) if x.ndim == 3 else centring[0])
@@ -74,6 +94,9 @@ CASES = {
     "AR-vector-start": (
         fixed(d.AR, init_dist=d.MvNormal.dist(1, 4 * np.eye(2)), constant=True, steps=4),
         {"rho": RHO, "sigma": 0.7}, ar_logpdf),
+    "GARCH11": (fixed(d.GARCH11, steps=4),
+                {"omega": 0.5, "alpha_1": 0.3, "beta_1": 0.4, "initial_vol": 2.0}, garch_logpdf),
+    "EulerMaruyama": (diffusion, {"dt": 0.25, "pull": 1.5, "noise": 0.8}, diffusion_logpdf),
     "ZeroSumNormal": (fixed(d.ZeroSumNormal, support_shape=4), {"sigma": [2.0]}, zero_sum_logpdf),
     "ZeroSumNormal-2": (fixed(d.ZeroSumNormal, n_zerosum_axes=2, support_shape=(2, 3)),
                         {"sigma": [[2.0]]}, zero_sum_logpdf),
