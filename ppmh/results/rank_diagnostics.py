@@ -24,6 +24,11 @@ def bulk_ess(draws: Array) -> float:
     return np.nan if np.isnan(draws).any() else _ess(_normal_scores(_halves(draws)))
 
 
+def mean_ess(draws: Array) -> float:
+    """Return the ESS of the mean."""
+    return _ess(_halves(draws))
+
+
 def tail_ess(draws: Array) -> float:
     """Return the lesser ESS of the 5% and the 95% quantile."""
     with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ def log_student(distance: Any, freedom: Any, size: int, xp: Any = np) -> Any:
     return -0.5 * (freedom + size) * xp.log(1 + distance / freedom)
 
 
-def _log_constant(freedom: float, size: int) -> float:
+def log_constant(freedom: float, size: int) -> float:
     ratio = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2)
     return ratio - size / 2 * math.log(math.pi * freedom)
 
@@ -48,7 +48,7 @@ class StudentComponent:
     def log_constant(self) -> float:
         """Its weight is included."""
         volume = np.log(np.diag(self.factor)).sum()
-        return math.log(self.weight) + _log_constant(self.freedom, len(self.centre)) - volume
+        return math.log(self.weight) + log_constant(self.freedom, len(self.centre)) - volume
 
     def distances(self, draws: Array) -> Array:
         white = (draws - self.centre) @ self.whitening.T
@@ -85,7 +85,7 @@ def _with_best_tails(part: StudentComponent, draws: Array, shares: Array) -> Stu
         pulls = mass / (freedoms + distances / scales)
         scales = (pulls @ distances / pulls.sum(axis=1) / size)[:, None]
     scores = log_student(distances / scales, freedoms, size) @ mass
-    scores += [_log_constant(x, size) for x in freedoms.flat] - size / 2 * np.log(scales[:, 0])
+    scores += [log_constant(x, size) for x in freedoms.flat] - size / 2 * np.log(scales[:, 0])
     best = scores.argmax()
     return replace(part, factor=part.factor * np.sqrt(scales[best]), freedom=int(freedoms[best, 0]))
 

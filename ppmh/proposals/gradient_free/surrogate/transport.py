@@ -20,7 +20,7 @@ from ppmh.proposals.gradient_free import settings
 from ppmh.proposals.gradient_free.surrogate import transport_terms as terms
 
 
-def _warp(offset: Any, bend: Any, xp: Any) -> tuple[Any, Any]:
+def warp_offset(offset: Any, bend: Any, xp: Any) -> tuple[Any, Any]:
     """Return the warped offset and the log of the slope. Minus the bend gives the inverse."""
     size, shortens = xp.abs(bend), bend > 0
     warped = xp.where(shortens, inward(offset, size, xp), outward(offset, size, xp))
@@ -58,7 +58,7 @@ class TransportMap:
 
     def forward(self, position: Any, xp: Any = np) -> tuple[Any, Any]:
         """Return the mapped values, and the log of the Jacobian's determinant."""
-        unscaled, log_slopes = _warp(position - self.anchor, self.bend, xp)
+        unscaled, log_slopes = warp_offset(position - self.anchor, self.bend, xp)
         warped = (unscaled - self.centre) / self.spread
         log_jacobian = self.log_constant + log_slopes.sum(-1)
 
@@ -86,7 +86,7 @@ class TransportMap:
 
         turned = loop(self.linked * mapped.size, [mapped], undo)
         (warped,) = loop(self.linked, turned, lambda _, x: [x[0] @ unturn])
-        return self.anchor + _warp(self.centre + self.spread * warped, -self.bend, m)[0]
+        return self.anchor + warp_offset(self.centre + self.spread * warped, -self.bend, m)[0]
 
 
 def candidate_maps(
@@ -94,7 +94,7 @@ def candidate_maps(
 ) -> Iterator[tuple[TransportMap, int]]:
     """Yield maps that may suit the draws, each with its number of parameters."""
     size, scale = draws.shape[1], draws.std(axis=0)
-    anchor, bend, skewed = _best_warps(draws, effective)
+    anchor, bend, skewed = best_warps(draws, effective)
     # A product of positive unknowns is linear in their logs, whatever each looks like alone.
     gap = np.maximum(draws.min(axis=0), -draws.max(axis=0))
     signed = (gap > 0) & (gap < settings.LOGARITHMIC * scale)
@@ -103,7 +103,7 @@ def candidate_maps(
     warps += [(anchor, bend, 2 * skewed.sum())] if skewed.any() else []
     warps += [(*logs, 2 * (skewed & ~signed).sum())] if signed.any() else []
     for anchor, bend, parameters in warps:
-        warped = _warp(draws - anchor, bend, np)[0]
+        warped = warp_offset(draws - anchor, bend, np)[0]
         warp = TransportMap.warp(anchor, bend, warped.mean(axis=0), warped.std(axis=0))
         yield warp, parameters
         if not 1 < size <= settings.MANY:
@@ -119,7 +119,7 @@ def candidate_maps(
                     yield replace(start, **fields), count + used
 
 
-def _best_warps(draws: Array, effective: float) -> tuple[Array, Array, Array]:
+def best_warps(draws: Array, effective: float) -> tuple[Array, Array, Array]:
     """Return the anchor and bend that make each coordinate most nearly normal, and if they warp."""
     # Quantiles that crowd towards the ends stand in for the draws.
     edges = (1 - np.cos(np.linspace(0, np.pi, settings.QUANTILES + 1))) / 2
@@ -132,7 +132,7 @@ def _best_warps(draws: Array, effective: float) -> tuple[Array, Array, Array]:
         grid += [(at, 1 / gap) for at in inner]
     grid += [((lowest + highest) / 2, -x / (highest - lowest)) for x in settings.SINH_BENDS]
     anchors, bends = map(np.array, zip(*grid, strict=True))
-    warped, log_slopes = _warp(points[:, None] - anchors, bends, np)
+    warped, log_slopes = warp_offset(points[:, None] - anchors, bends, np)
     variances = np.tensordot(weights, np.square(warped - np.tensordot(weights, warped, 1)), 1)
     scores = np.tensordot(weights, log_slopes, 1) - 0.5 * np.log(variances)
     scores[0] += 2 * settings.OPTIMISM / effective
