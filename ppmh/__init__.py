@@ -8,6 +8,7 @@ from ppmh.distributions import *
 from ppmh.engine.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
 from ppmh.graph import scan
 from ppmh.kernel.step import MetropolisHastings
+from ppmh.marginal_likelihood import *
 from ppmh.model import *
 from ppmh.prediction import *
 from ppmh.proposal_check.report import check_proposal
@@ -15,6 +16,7 @@ from ppmh.results.export import to_csv
 from ppmh.sampling import *
 
 sample = dispatch.sample  # type: ignore[assignment]
+evidence = dispatch.evidence  # type: ignore[assignment]
 
 __version__ = "0.1.0"
 

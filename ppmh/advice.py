@@ -20,7 +20,7 @@ _NAMES: dict[str, dict[str, str]] = {
         "CompoundStep": "Give `step` a list of pm.MetropolisHastings steps.",
         "NormalProposal UniformProposal CauchyProposal LaplaceProposal PoissonProposal "
         "MultivariateNormalProposal": "Use pm.proposals.RandomWalk.",
-        "sample_smc smc": "For several modes, use pm.sample(temperatures=...).",
+        "sample_smc smc": "pm.sample finds several modes, and pm.evidence the marginal likelihood.",
         "fit ADVI FullRankADVI SVGD ASVGD KLqp MeanField FullRank Empirical Approximation "
         "variational callbacks sample_approx Group adam adamax adagrad adagrad_window adadelta "
         "rmsprop sgd momentum nesterov_momentum": (

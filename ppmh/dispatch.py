@@ -1,4 +1,4 @@
-"""`sample` for any model: ppmh's own, or PyMC's through the plugin."""
+"""`sample` and `evidence` for any model: ppmh's own, or PyMC's through the plugin."""
 
 import functools
 import importlib
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ppmh import sampling
+from ppmh import marginal_likelihood, sampling
 from ppmh.distributions.base import OPEN_MODEL
 
 
@@ -27,6 +27,15 @@ def sample(*args: Any, **options: Any) -> Any:
 
         options = native_options(source, options)
     return sampling.sample(*args, **options)
+
+
+@functools.wraps(marginal_likelihood.evidence)
+def evidence(result: Any, model: Any = None, *args: Any, **options: Any) -> Any:
+    if (source := _pymc_model(model)) is not None:
+        from ppmh.pymc.translation import translated
+
+        model = translated(source, quiet=True).model
+    return marginal_likelihood.evidence(result, model, *args, **options)
 
 
 def with_plugin(missing: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -17,6 +17,7 @@ from ppmh.distributions import Distribution, LKJCholeskyCov
 from ppmh.distributions.transforms import Transform
 from ppmh.graph import FLOAT, Array, Node, as_array, call
 from ppmh.graph.control import calls_in
+from ppmh.marginal_likelihood.priors import density_name
 from ppmh.model import Model
 from ppmh.pymc.codes import check_codes
 from ppmh.pymc.comparison import disagreements
@@ -102,7 +103,7 @@ class Translation:
                 self._add_variable(source, rv)
         for rv in source.basic_RVs:
             if self.routes[rv.name] is not Route.FAMILY:
-                self.model.add_potential(f"the density of {rv.name}", self._part(rv.name))
+                self.model.add_potential(density_name(rv.name), self._part(rv.name))
         for name in self._reference.potentials:
             self.model.add_potential(name, self._part(name))
         for x in source.deterministics:

@@ -1,6 +1,7 @@
 """`mh_sample`: sampling a log-density that is a plain function."""
 
 import logging
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,13 +15,17 @@ from ppmh.graph import FLOAT, INT, Array, Node, as_array, as_node
 from ppmh.kernel.step import MetropolisHastings
 from ppmh.model import Model, Potential
 from ppmh.proposals import RandomWalk
+from ppmh.results.inference_data import group_of
 from ppmh.sampling.mcmc import sample
 
 _log = logging.getLogger("ppmh")
 _WRITE_A_REAL = "`initial` holds integers, so x does too. For a real x, write 1.0 rather than 1."
+_functions: dict[
+    int, tuple[Any, Any]
+] = {}  # `logp` and `grad`, by the id of a result that is alive
 
 
-class _Anything(Distribution):
+class Anything(Distribution):
     """A flat prior on all reals or all integers."""
 
     def configure(self, dtype: Any) -> None:
@@ -85,11 +90,11 @@ def mh_sample(
             x if x is None or isinstance(x, Mapping) else {"x": x} for x in starts
         ]
         options.setdefault("chains", len(starts))
-    with Model() as model:
-        x = _Anything("x", start.dtype, shape=start.shape, initval=start)
-        Potential("logp", BlackBox(logp, x, grad=grad, rng=rng, vectorized=vectorized))
+    model = _model(logp, start, grad=grad, rng=rng, vectorized=vectorized)
     try:
-        return sample(draws, step=MetropolisHastings([x], proposal), model=model, **options)
+        result = sample(
+            draws, step=MetropolisHastings([model["x"]], proposal), model=model, **options
+        )
     # The last sentence of these errors advises on a model, which this caller never wrote.
     except StartError as error:
         fault = str(error).rpartition(". ")[0].replace("the log-density of 'logp'", "`logp`")
@@ -98,6 +103,36 @@ def mh_sample(
     except DiscreteVariableError as error:
         error.args = (f"{str(error).rpartition('. ')[0]}. {_WRITE_A_REAL}",)
         raise
+    result.posterior.attrs.update(logp_takes_rng=int(rng), logp_is_vectorized=int(vectorized))
+    _functions[id(result)] = logp, grad
+    weakref.finalize(result, _functions.pop, id(result))
+    return result
+
+
+def _model(logp: Callable[[Any], Any], start: Array, **options: Any) -> Model:
+    with Model() as model:
+        x = Anything("x", start.dtype, shape=start.shape, initval=start)
+        Potential("logp", BlackBox(logp, x, **options))
+    return model
+
+
+def function_model(result: Any, logp: Any) -> Model | None:
+    """Return the model of a result of `mh_sample`; None for another result, or if given a model.
+
+    A result that was saved or cut no longer leads to its function, which must then be given.
+    """
+    posterior = group_of(result, "posterior")
+    if posterior is None or "logp_takes_rng" not in posterior.attrs or isinstance(logp, Model):
+        return None
+    logp, grad = _functions.get(id(result), (None, None)) if logp is None else (logp, None)
+    if not callable(logp):
+        raise TypeError(
+            "This result of mh_sample no longer knows its function. Pass that too: "
+            "pm.evidence(result, logp)."
+        )
+    rng, vectorized = (bool(posterior.attrs[x]) for x in ("logp_takes_rng", "logp_is_vectorized"))
+    start = _start(posterior["x"].isel(chain=0, draw=0).values, None)
+    return _model(logp, start, grad=grad, rng=rng, vectorized=vectorized)
 
 
 def _start(initial: Any, dtype: Any) -> Array:
