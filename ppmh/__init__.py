@@ -3,7 +3,7 @@
 # ruff: noqa: F401, F403
 from ppmh import advice, dispatch, distributions, markov, math, plots, proposals
 from ppmh._errors import ConvergenceWarning
-from ppmh.black_boxes.box import BlackBox
+from ppmh.black_boxes.declare import BlackBox
 from ppmh.distributions import *
 from ppmh.engine.checkpoint import CheckpointError, CheckpointWarning, read_checkpoint
 from ppmh.graph import scan

@@ -3,9 +3,8 @@
 import copy
 import math
 import re
-import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -14,19 +13,14 @@ from ppmh.compiler.machine import Borrower, each_row
 from ppmh.graph import (
     FLOAT,
     Array,
-    Callback,
     Node,
-    Noise,
     Shape,
     as_array,
-    as_node,
     call,
-    inputs_of,
 )
-from ppmh.graph.control import KEY
-from ppmh.graph.lengths import can_change
 from ppmh.graph.noise import keyed_generator
-from ppmh.graph.replay import lengths_in, present_shape
+
+_STEP = 1e-7  # relative: a little above the root of the rounding error
 
 
 def numbers_from(result: Any, source: str) -> Array:
@@ -52,6 +46,8 @@ class BoxCall(Borrower):
     """
 
     has_gradient = False
+    is_users_gradient = False
+    by_row = False
 
     def __init__(
         self, function: Callable[..., Any], names: Sequence[str], vectorized: bool, noisy: bool
@@ -90,10 +86,11 @@ class BoxCall(Borrower):
             found.popitem()  # one argument must remain, to give the number of rows
         if not found:
             return None
-        rest = [x for at, x in zip([*self.varying, -1], arguments, strict=False) if at not in found]
-        return call(self._with_constants(found), *rest, needed=needed)
+        rest = [x for at, x in zip(self.varying, arguments, strict=False) if at not in found]
+        rest += arguments[len(self.varying) :]
+        return call(self.with_constants(found), *rest, needed=needed)
 
-    def _with_constants(self, found: dict[int, Node]) -> Self:
+    def with_constants(self, found: dict[int, Node]) -> Self:
         bound = copy.copy(self)
         bound._bound, bound.constants = self._bound | found, dict(self.constants)
         for at, node in found.items():
@@ -101,6 +98,11 @@ class BoxCall(Borrower):
             value.flags.writeable = False
             bound.constants[at] = value if value.ndim else value[()]
         return bound
+
+    def with_shape(self, shape: Shape) -> Self:
+        sized = copy.copy(self)
+        sized.shape = shape
+        return sized
 
     def __call__(self, *rows: Array) -> Any:
         function, results, scalar = self.function, [], not self.shape
@@ -158,7 +160,7 @@ class BoxCall(Borrower):
 class BoxFunction(BoxCall):
     """The value of a black box."""
 
-    grad: Callable[..., Any] | None = None
+    grad: Callable[..., Any] | Literal["finite"] | None = None
 
     def checked(self, result: Any, batch: Shape) -> Array:
         wanted = batch + self.shape
@@ -174,61 +176,41 @@ class BoxFunction(BoxCall):
             raise ValueError(f"The {self} returned shape {values.shape}, not {wanted}. {fix}")
         return values.reshape(wanted).astype(FLOAT)
 
+    def gradient(self, shapes: dict[int, Shape]) -> "BoxGradient":
+        """Return the Jacobian by the inputs that have these positions and shapes."""
+        return (BoxGradient if callable(self.grad) else FiniteDifferences)(self, shapes)
+
     def pullback(self, node: Node, cotangent: Node, position: int) -> Node | None:
         if self.grad is None:
             return None
         needed, *arguments = node.inputs
-        gradient = BoxGradient(self, arguments)
+        inputs = zip(self.varying, arguments, strict=False)
+        gradient = self.gradient({at: x.shape for at, x in inputs if x.dtype == FLOAT})
         jacobian = call(gradient, *arguments, needed=needed & m.isfinite(node).all())
         part = jacobian[:, gradient.columns[self.varying[position]]]
         return m.reshape(m.ravel(cotangent) @ part, arguments[position].shape)
 
 
-class _ResizingBox(Callback):
-    """A box whose shape follows changeable data. Its last arguments are the lengths."""
-
-    def __init__(self, box: BoxFunction) -> None:
-        self.box, self.shape = box, box.shape
-        self.has_gradient, self.noisy = box.has_gradient, box.noisy
-
-    def __str__(self) -> str:
-        return str(self.box)
-
-    def _sized(self, lengths: Sequence[Any]) -> BoxFunction:
-        box = copy.copy(self.box)
-        box.shape = present_shape(lengths)
-        return box
-
-    def __call__(self, *rows: Array) -> Any:
-        axes = len(self.shape)
-        return self._sized([length[0] for length in rows[-axes:]])(*rows[:-axes])
-
-    def rebuild(self, inputs: tuple[Node, ...]) -> Node:
-        (needed, *arguments), lengths = inputs[: -len(self.shape)], inputs[-len(self.shape) :]
-        if not all(length.is_constant for length in lengths):
-            return super().rebuild(inputs)
-        return call(self._sized(lengths), *arguments, needed=needed)
-
-
 class BoxGradient(BoxCall):
     """A black box's Jacobian: a row per element of its result, a column per real element given."""
 
-    def __init__(self, box: BoxFunction, arguments: Sequence[Node]) -> None:
-        assert box.grad is not None
-        super().__init__(box.grad, box.names, box.vectorized, box.noisy)
+    is_users_gradient = True
+
+    def __init__(self, box: BoxFunction, shapes: dict[int, Shape]) -> None:
+        function = box.grad if callable(box.grad) else box.function
+        super().__init__(function, box.names, box.vectorized, box.noisy)
         self.box, self.constants = box, box.constants
         self._bound, self._origin = box._bound, box._origin
-        inputs = zip(box.varying, arguments, strict=False)
-        self.shapes = {at: x.shape for at, x in inputs if x.dtype == FLOAT}
+        self.shapes = shapes
         self.columns: dict[int, slice] = {}
         end = 0
         for at, shape in self.shapes.items():
             self.columns[at] = slice(end, end := end + math.prod(shape))
         self.shape = (math.prod(box.shape), end)
 
-    def _with_constants(self, found: dict[int, Node]) -> Self:
-        bound = super()._with_constants(found)
-        bound.box = self.box._with_constants(found)
+    def with_constants(self, found: dict[int, Node]) -> Self:
+        bound = super().with_constants(found)
+        bound.box = self.box.with_constants(found)
         return bound
 
     def __str__(self) -> str:
@@ -268,59 +250,31 @@ class BoxGradient(BoxCall):
         return [*readings, [result]] if len(self.shapes) == 1 else readings
 
 
-def _own_key(inputs: Sequence[Node]) -> Node:
-    """Return a key that no other box has: a product of estimates is biased if they share noise.
+class FiniteDifferences(BoxGradient):
+    """One-sided differences. Their error costs speed alone: the accept rule uses the box itself."""
 
-    Boxes are numbered by the first variable that they use, so a model built again gets the same.
-    """
-    first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
-    number = first.noisy_boxes = getattr(first, "noisy_boxes", 0) + 1  # copied with the model
-    return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
+    is_users_gradient = False
 
+    def __call__(self, *rows: Array) -> Any:
+        values = np.reshape(self.box(*rows), (len(rows[0]), -1))
+        jacobians = np.zeros((len(values), *self.shape))
+        for argument, at in enumerate(self.varying):
+            for offset in range(math.prod(self.shapes[at]) if at in self.shapes else 0):
+                # Towards zero, a value stays positive, or below 1. At a wall, turn round.
+                slopes = self._slopes(rows, values, argument, offset, -_STEP)
+                if (walled := ~np.isfinite(slopes).all(axis=1)).any():
+                    others = [x[walled] for x in rows]
+                    slopes[walled] = self._slopes(others, values[walled], argument, offset, _STEP)
+                jacobians[..., self.columns[at].start + offset] = slopes
+        return list(jacobians)
 
-def BlackBox(
-    fn: Callable[..., Any],
-    *inputs: Any,
-    shape: Any = (),
-    grad: Callable[..., Any] | None = None,
-    rng: bool = False,
-    vectorized: bool = False,
-) -> Node:
-    """Return `fn(*inputs)` as an expression. It is not called where the prior is zero.
-
-    Args:
-        fn: Any function of NumPy values.
-        *inputs: Variables, expressions or data.
-        shape: The shape of the result. That of some `Data`, `x.shape`, follows `set_data`.
-        grad: Takes the same arguments and returns the derivative by each input, of shape
-            `shape + input.shape`; a tuple if there are several. Data and integers need none.
-        rng: Whether to pass a NumPy generator as `rng=`, so that noise repeats with the seed.
-        vectorized: Whether every argument and result has a first axis with a row per chain.
-
-    Examples:
-        >>> import numpy as np, ppmh as pm
-        >>> with pm.Model():
-        ...     rate = pm.Exponential("rate", 1)
-        ...     curve = pm.BlackBox(lambda r: np.exp(-r * np.arange(3)), rate, shape=3)
-        ...     y = pm.Normal("y", curve, 0.05, observed=[1.0, 0.6, 0.37])
-        ...     result = pm.sample(random_seed=1, quiet=True)
-        >>> round(float(result.posterior["rate"].mean()), 1)
-        0.5
-    """
-    if not callable(fn) or not inputs:
-        raise TypeError("BlackBox takes a function, then at least one input: BlackBox(fn, x).")
-    if grad is not None and not callable(grad):
-        raise TypeError(f"`grad` is {grad!r:.60}. It must be a function of the same arguments.")
-    if not isinstance(rng, bool):
-        raise TypeError(
-            f"`rng` is {rng!r:.60}. Pass rng=True, and the function gets a generator as `rng=`; "
-            "`random_seed` seeds it."
-        )
-    nodes = [as_node(each) for each in inputs]
-    names = [node.name or f"input {number}" for number, node in enumerate(nodes, 1)]
-    box = BoxFunction(fn, names, vectorized, noisy=rng)
-    box.shape, box.grad, box.has_gradient = present_shape(shape), grad, grad is not None
-    arguments = [*nodes, _own_key(nodes)] if rng else nodes
-    if can_change(shape):
-        return call(_ResizingBox(box), *arguments, *lengths_in(shape))
-    return call(box, *arguments)
+    def _slopes(
+        self, rows: Sequence[Array], values: Array, argument: int, offset: int, step: float
+    ) -> Array:
+        moved = [x.copy() if number == argument else x for number, x in enumerate(rows)]
+        column = moved[argument].reshape(len(values), -1)[:, offset]
+        before = column.copy()
+        column += step * np.where(before == 0, -1.0, before)
+        changed = np.reshape(self.box(*moved), values.shape)
+        with np.errstate(all="ignore"):
+            return (changed - values) / (column - before)[:, None]

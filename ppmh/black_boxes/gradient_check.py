@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ppmh.black_boxes.box import BoxGradient
+from ppmh.black_boxes.box import BoxCall, BoxGradient
+from ppmh.black_boxes.rows import RowCall
 from ppmh.graph import Array
 
 _STEPS = (1e-6, 1e-4, 1e-3)  # a solver's error or single precision needs the longer ones
@@ -10,11 +11,16 @@ _TOLERANCE = 0.02
 _MOST_ELEMENTS = 50  # each costs two calls, so of a longer input only a spread is checked
 
 
-def check_gradient(gradient: BoxGradient, row: list[Array]) -> bool:
+def check_gradient(gradient: BoxCall, row: list[Array]) -> bool:
     """Raise if the gradient is wrong at one point, given as arguments of a single row.
 
     Return whether the check was conclusive. It is not where a derivative is zero, as at a mode.
     """
+    if isinstance(gradient, RowCall):
+        last = gradient.shape[0] - 1
+        ends = [gradient.gathered(row, np.array([0]), np.array([at])) for at in {0, last}]
+        return all([check_gradient(gradient.inner, each) for each in ends])  # noqa: C419
+    assert isinstance(gradient, BoxGradient)
     (claimed,) = gradient(*row)
     value = np.ravel(gradient.box(*row))
     places = [

@@ -110,7 +110,7 @@ def serving(
             calls = _ExecutorCalls(box, token, executor)
         elif processes.most and not box.vectorized:
             calls = SharedCalls(box, token, processes)
-        return _CheckedFirst(box, calls) if isinstance(box, BoxGradient) else calls
+        return _CheckedFirst(box, calls) if box.is_users_gradient else calls
 
     def route(machine: Machine) -> None:
         for number, each in enumerate(machine.callbacks):

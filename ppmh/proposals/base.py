@@ -15,6 +15,7 @@ from ppmh.graph import FLOAT, Array, Node, Noise, as_node
 from ppmh.model.joint import Role, Unknown
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.target.point import Point
+from ppmh.target.sparing import sparing
 from ppmh.target.state import StateLayout
 
 BURN_IN = 1000  # iterations that a proposal asks for unless it knows better
@@ -69,7 +70,8 @@ class Block:
     def at(self, point: Point, position: Node, noise: Noise, live: Any = True) -> Point:
         """Return the point with this vector as the block's coordinates."""
         parts = unflatten(position, self.coordinates)
-        return point.moved(dict(zip(self.coordinates, parts, strict=True)), noise, live)
+        changes = dict(zip(self.coordinates, parts, strict=True))
+        return sparing(point, point.moved(changes, noise, live))
 
     def values(self, point: Point) -> list[Node]:
         """Return the variables' own values."""
@@ -86,7 +88,7 @@ class Block:
                 own, free = self.target.inverse(unknown)
                 value = point.moved(changes, noise).given({own: value})[free]
             changes[unknown.coordinate] = value
-        moved = point.moved(changes, noise, live)
+        moved = sparing(point, point.moved(changes, noise, live))
         names = {unknown.name for unknown in self.unknowns}
         jacobians = [
             t.total for t in self.target.terms if t.role is Role.JACOBIAN and t.name in names
@@ -147,6 +149,10 @@ class Proposal:
 
     def prepare_for_swaps(self, tuner: Tuner) -> None:
         """Follow a rung's warm-up. Swaps will bring points from modes that it has not seen."""
+
+    def caution(self) -> str | None:
+        """Return a warning for the start of a run, if these unknowns are beyond the proposal."""
+        return None
 
     def diagnose(self, accepted: Array) -> dict[str, str]:
         """Return advice by symptom, given the step's acceptance rates by chain and draw.

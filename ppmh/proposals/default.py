@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from ppmh.graph import FLOAT, Node
 from ppmh.model import Model
 from ppmh.proposals.base import Block, Proposal
+from ppmh.proposals.blockwise.choose import claim_without_gradients
 from ppmh.proposals.choice import Choice, Step
 from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.elementwise.gap_jumps import GapJumps, has_mixed_gaps
@@ -16,7 +17,6 @@ from ppmh.proposals.elementwise.gibbs import MOST_VALUES_TO_WEIGH, Gibbs, known_
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
-from ppmh.proposals.gradient_free.fitted import Fitted
 from ppmh.proposals.structured.rules import linked_elements, summed_out
 from ppmh.proposals.structured.switches import switched_unknowns
 from ppmh.proposals.tied.moves import move_ties
@@ -54,7 +54,7 @@ def _each_discrete(choice: Choice) -> None:
 
 def _behind_black_boxes(choice: Choice) -> None:
     opaque = choice.feeding(box for box in choice.boxes if not _guides_a_path(box))
-    choice.claim([x for x in choice.continuous() if x in opaque], Fitted())
+    claim_without_gradients(choice, [x for x in choice.continuous() if x in opaque])
     choice.claim([x for x in choice.continuous() if x in choice.costly], _ThroughBlackBoxes())
 
 

@@ -3,12 +3,12 @@
 import logging
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ppmh._errors import DiscreteVariableError, StartError
-from ppmh.black_boxes.box import BlackBox
+from ppmh.black_boxes.declare import BlackBox
 from ppmh.distributions import Distribution
 from ppmh.distributions.supports import REAL, Integers, Support
 from ppmh.graph import FLOAT, INT, Array, Node, as_array, as_node
@@ -49,7 +49,7 @@ def mh_sample(
     *,
     proposal: Any = None,
     vectorized: bool = False,
-    grad: Callable[[Any], Any] | None = None,
+    grad: Callable[[Any], Any] | Literal["finite"] | None = None,
     rng: bool = False,
     dtype: Any = None,
     **options: Any,
@@ -62,7 +62,8 @@ def mh_sample(
         draws: Draws kept per chain.
         proposal: Any form that `MetropolisHastings` takes.
         vectorized: Whether `logp` takes one row per chain and returns one value for each.
-        grad: The gradient of `logp`, shaped like `initial`. The default proposal then uses it.
+        grad: The gradient of `logp`, shaped like `initial`, or "finite" for a numerical one. The
+            default proposal then uses it.
         rng: Whether `logp` is a noisy estimate that takes a NumPy generator as `rng=`.
         dtype: `int` or `float`, the type of x. By default it is that of `initial`, but a start of
             integers needs a `dtype` or a `proposal` to confirm it.

@@ -100,6 +100,9 @@ def sample(
         plan = plan_for(
             model, step, settings.chains, temperatures, target_accept, settings.var_names
         )
+    for proposal in plan.kernel.proposals if compute_convergence_checks else ():
+        if caution := proposal.caution():
+            warn(caution)
 
     with ExitStack() as stack:
         saved = None if checkpoint is None else stack.enter_context(closing(Checkpoint(checkpoint)))

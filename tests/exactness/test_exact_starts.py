@@ -2,6 +2,7 @@
 
 import pytest
 from exactness import (  # noqa: F401
+    block_cases,
     default_cases,
     funnel_cases,
     jump_cases,

@@ -22,6 +22,18 @@ PCN, INDEPENDENT = 2, 3
 _KINDS = (WALK, PCN, INDEPENDENT)
 
 
+def too_many(size: int, block: Block) -> str | None:
+    """Return advice if this many of a block's unknowns are too many to move without gradients."""
+    if size <= settings.MANY or not block.calls_python:
+        return None
+    return (
+        f"A black box depends on {size} unknowns (in {block!s:.80}). Without gradients, warm-up "
+        f"learns how at most {settings.MANY} interact, so the chains will mix very slowly unless "
+        'these are nearly independent. Give the box `grad=`, or `grad="finite"` if it is smooth. '
+        "If it is a sum over subjects or other rows, declare them with `BlackBox(..., over=0)`."
+    )
+
+
 class Fitted(AdaptiveWalk):
     """Mixes `AdaptiveWalk`, `CrankNicolson` and `FittedIndependence`, which share one fit.
 
@@ -40,6 +52,9 @@ class Fitted(AdaptiveWalk):
         self.independent_share = block.setting(0.0)  # of the other moves
         self.too_light = block.setting(np.inf)  # a log of target over fit at which leaps fail
         self.log_angle = block.setting(math.log(min(1.0, self.best_scale)), per_chain=True)
+
+    def caution(self) -> str | None:
+        return too_many(self.block.size, self.block)
 
     def _walk_chance(self, point: Point, log_q: Node) -> Node:
         """Walks take over where the fit is too light for a leap to be accepted."""
