@@ -97,6 +97,14 @@ def test_a_source_that_may_be_off_under_a_known_total():
         assert_mean(fit()["on"], special.softmax(stats.poisson.logpmf(60_100, [6e4, 60_300]))[1])
 
 
+def test_a_chain_whose_states_confine_counts():
+    with pm.Model():
+        z = pm.Bernoulli("z", 0.5, shape=2)
+        pm.Potential("link", np.log(3) * pm.math.eq(z[0], z[1]))
+        pm.Binomial("y", pm.Poisson("n", 50 * z), 0.02, observed=[0, 2])
+        assert_mean(fit()["z"][..., 0], 3 / (3 + np.e))
+
+
 def test_labels_that_must_all_differ():
     y, (i, j) = np.array([0.5, 3.0, 2.0, 2.5, 1.0]), np.triu_indices(5, 1)
     with pm.Model():

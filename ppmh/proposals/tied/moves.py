@@ -1,14 +1,14 @@
 """Chooses the moves for the ties of a model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ppmh.distributions import DiracDelta
-from ppmh.graph import Array, inputs_of
+from ppmh.graph import FLOAT, Array, inputs_of
 from ppmh.graph.traverse import cost
 from ppmh.model.joint import Unknown
 from ppmh.proposals.choice import Choice
@@ -25,17 +25,20 @@ from ppmh.proposals.tied.ties import Ties, ties_of
 
 _WHOLE_GROUP, _PART_OF_A_GROUP = (32, 4096), (8, 64)  # combinations, as the work allows
 _MOST_IN_A_PAIR = 256
+_MOST_IN_A_LINK = 4
 _MOST_FAMILIES = 8
 _TRIES_PER_ELEMENT = 2  # per sweep, where there are more sets than that
 
 
 def move_ties(choice: Choice) -> None:
     """Add steps that move tied elements together. Claim the variables that need no others."""
-    if sum(node.size for node in choice.discrete()) < 2:
+    if sum(node.size for node in choice.variables if node.dtype != FLOAT) < 2:
         return
-    if (ties := ties_of(choice.model, choice.discrete())) is None or not ties.found:
+    if (ties := ties_of(choice.model, choice.variables)) is None or not ties.found:
         return
-    moves = Moves(ties, costly=any(x.variable.node in choice.costly for x in ties.unknowns))
+    unclaimed = set(choice.discrete())
+    claimed = [x for x in ties.elements.leaders if x.variable.node not in unclaimed]
+    moves = Moves(ties, any(x.variable.node in choice.costly for x in ties.unknowns), claimed)
     for proposal, members, extra in moves.kinds():
         if members.shape[0]:
             leaders, followers, columns = moves.block_of(members)
@@ -45,7 +48,7 @@ def move_ties(choice: Choice) -> None:
             ]
             variables = [x.variable.node for x in ties.unknowns if x in leaders or x in followers]
             choice.add(variables, proposal(members[:, columns], names, *own))
-    choice.drop([x.variable.node for x in moves.served()])
+    choice.drop([x.variable.node for x in moves.served() if x.variable.node in unclaimed])
 
 
 def _sets(groups: list[Any], size: int) -> Any:
@@ -75,7 +78,7 @@ def _held(matrix: Any) -> Array:
 class Moves:
     """The sets of elements for each kind of move. Their columns are those of `ties.elements`."""
 
-    def __init__(self, ties: Ties, costly: bool = False) -> None:
+    def __init__(self, ties: Ties, costly: bool, claimed: Sequence[Unknown]) -> None:
         from scipy import sparse
 
         self.ties, self.costly, self.size = ties, costly, ties.elements.size
@@ -85,9 +88,16 @@ class Moves:
         equal = [whole_rows(x) for condition, x in ties.conditions if condition.signs == {0}]
         equalities = self._stack(equal)
         self.equalities = equalities[distinct(equalities)]
+        # Earlier rules see to the ties between a few elements of a variable that they claim.
+        sizes = np.diff(ties.links.indptr)
+        is_open = np.ones(len(sizes), bool)
+        for unknown in claimed:
+            own = np.diff(ties.links[:, ties.elements.places[unknown]].indptr)
+            is_open &= (own < sizes) | (sizes > _MOST_IN_A_LINK)
+        tied = _held(ties.links[np.flatnonzero(is_open)])
         # A vector with a fixed total has its own move, unless something else holds it too.
         self.labels = components(self._stack([ties.links, self.equalities]))
-        self.active = np.isin(self.labels, self.labels[ties.tied | ties.leading])
+        self.active = np.isin(self.labels, self.labels[tied | ties.leading])
         self.equalities = self._rows_in(self.equalities, self.active)
         self.lowest, self.widths = np.zeros((2, self.size), int)  # 0 for too many to count
         for unknown, place in ties.elements.places.items():
