@@ -20,6 +20,14 @@ class MetropolisHastings:
     `vars` are whole free variables; None means all that no other step names. `proposal` is None
     for the default, a distribution, a function from the current values to a distribution, or an
     object from `pm.proposals`. A step holds only these settings, so it can be reused.
+
+    Examples:
+        >>> with pm.Model():
+        ...     x = pm.Gamma("x", 3, 1)
+        ...     step = pm.MetropolisHastings([x], lambda now: pm.LogNormal.dist(np.log(now), 1))
+        ...     result = pm.sample(step=step, random_seed=1, quiet=True)
+        >>> round(float(result.posterior["x"].mean()))
+        3
     """
 
     def __init__(self, vars: Any = None, proposal: Any = None) -> None:
