@@ -51,7 +51,7 @@ def _suspect_parameters(target: Target) -> dict[str, list[Node]]:
 
 def _any_nan(parameters: list[Node], total: Node) -> Node:
     """Where a sum was reduced to skip a parameter's rows, look at what goes into them instead."""
-    widest = max(node.size for node in toposort([total]) if not node.is_constant)
+    widest = max((x.size for x in toposort([total]) if not x.is_constant), default=0)
     order = toposort(parameters)
     skipped = descendants(order, (x for x in order if x.size > widest and not x.is_constant))
     watched = [*parameters, *(source for x in order if x in skipped for source in x.inputs)]
