@@ -37,6 +37,10 @@ for count in range(3):
         pm.Normal("velocity", expected, pm.HalfNormal("noise", 10), observed=seen)
         results[count] = pm.sample(random_seed=1)
 
+evidences = {n: pm.evidence(results[n], models[n], random_seed=1) for n in models}
+table = pm.compare_evidence(evidences).rename_axis("planets")
+print(table[["probability", "log_evidence", "log_evidence_error"]].round(2))
+
 # Either planet may come first, and the chains visit both orders.
 periods = np.sort(results[2].posterior["period"].values.reshape(-1, 2))
 print(f"Periods: {periods.mean(axis=0).round(2)} days (true: {truth[0]})")

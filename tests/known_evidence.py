@@ -130,6 +130,19 @@ def structured_priors():
     return 0.0
 
 
+def recentred_priors():
+    """Families whose density is restated as they are re-centred."""
+    shape, scale = pm.LogNormal("shape", 1, 0.3), pm.LogNormal("scale", 0, 0.3)
+    pm.Gamma("rates", shape, scale, shape=2)
+    pm.InverseGamma("variances", shape, scale, shape=2)
+    pm.Beta("chances", shape, 2, shape=2)
+    pm.Dirichlet("shares", shape * np.ones(3))
+    pm.TruncatedNormal("above", 1, scale, lower=0, shape=2)
+    pm.TruncatedNormal("between", 1, scale, lower=0, upper=3, shape=2)
+    pm.GaussianRandomWalk("walk", 0, scale, init_dist=pm.Normal.dist(), shape=4)
+    return 0.0
+
+
 def ordered_alike(lib=pm):
     ordered = lib.distributions.transforms.ordered
     lib.Normal("x", shape=(2, 3), transform=ordered, initval=[[-1, 0, 1]] * 2)

@@ -56,7 +56,7 @@ def of_draws(draws):
         *["schools", "many_schools", "skewed_modes", "selection", "noisy_box", "labelled_mixture"],
         *["labels_beside_a_box", "unknown_total", "spins", "angles", "gaps", "reduced_data"],
         *["structured_priors", "ordered_alike", "ordered_unlike", "restricted_below_a_parent"],
-        *["unnormalised_formula", "formula_below_a_scale"],
+        *["unnormalised_formula", "formula_below_a_scale", "recentred_priors"],
     ],
 )
 def test_known_answers(name):
