@@ -20,27 +20,19 @@ def simulate(level, sigma, rng):
     return np.array(counts)
 
 
-def log_likelihood(level, sigma, counts, rng):
-    """A bootstrap filter with systematic resampling."""
-    hidden, total = np.zeros(PARTICLES), 0.0
-    shocks = sigma * rng.standard_normal((LENGTH, PARTICLES))
-    combs = (rng.random((LENGTH, 1)) + np.arange(PARTICLES)) / PARTICLES
-    for count, shock, comb in zip(counts, shocks, combs, strict=True):
-        hidden = PERSISTENCE * hidden + shock
-        log_weights = count * (level + hidden) - np.exp(level + hidden)
-        largest = log_weights.max()
-        cumulative = np.exp(log_weights - largest).cumsum()
-        total += largest + np.log(cumulative[-1] / PARTICLES)
-        hidden = hidden[cumulative.searchsorted(comb * cumulative[-1])]
-    return total
-
-
 counts = simulate(1.5, 0.5, np.random.default_rng(1))
 
 with pm.Model():
     level = pm.Normal("level", 1, 1)
     sigma = pm.Gamma("sigma", 3, 5)
-    pm.Potential("fit", pm.BlackBox(log_likelihood, level, sigma, counts, rng=True))
+    fit = pm.particle_filter(
+        pm.Normal.dist(0, sigma),
+        lambda hidden: pm.Normal.dist(PERSISTENCE * hidden, sigma),
+        lambda hidden: pm.Poisson.dist(pm.math.exp(level + hidden)),
+        counts,
+        particles=PARTICLES,
+    )
+    pm.Potential("fit", fit)
     result = pm.sample(1500, random_seed=1)
 
 print("True values: level 1.5, sigma 0.5")

@@ -10,6 +10,7 @@ from ppmh.graph import scan
 from ppmh.kernel.step import MetropolisHastings
 from ppmh.marginal_likelihood import *
 from ppmh.model import *
+from ppmh.particles import particle_filter
 from ppmh.prediction import *
 from ppmh.proposal_check.report import check_proposal
 from ppmh.results.export import to_csv

@@ -1,6 +1,5 @@
 """`BlackBox`: from what the user declares to an expression."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Literal
@@ -8,9 +7,9 @@ from typing import Any, Literal
 from ppmh import math as m
 from ppmh.black_boxes.box import BoxCall, BoxFunction
 from ppmh.black_boxes.rows import SHARE_AN_INPUT, RowCall
-from ppmh.graph import Array, Callback, Node, Noise, as_node, call, inputs_of
-from ppmh.graph.control import KEY
+from ppmh.graph import Array, Callback, Node, as_node, call
 from ppmh.graph.lengths import can_change
+from ppmh.graph.noise import own_key
 from ppmh.graph.replay import lengths_in, present_shape
 
 
@@ -36,16 +35,6 @@ class _ResizingBox(Callback):
         if not all(length.is_constant for length in lengths):
             return super().rebuild(inputs)
         return call(self._sized(lengths), *arguments, needed=needed)
-
-
-def _own_key(inputs: Sequence[Node]) -> Node:
-    """Return a key that no other box has: a product of estimates is biased if they share noise.
-
-    Boxes are numbered by the first variable that they use, so a model built again gets the same.
-    """
-    first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
-    number = first.noisy_boxes = getattr(first, "noisy_boxes", 0) + 1  # copied with the model
-    return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
 
 
 def BlackBox(
@@ -101,7 +90,7 @@ def BlackBox(
     names = [node.name or f"input {number}" for number, node in enumerate(nodes, 1)]
     function = BoxFunction(fn, names, vectorized, noisy=rng)
     function.grad, function.has_gradient = grad, grad is not None
-    key = [_own_key(nodes)] if rng else []
+    key = [own_key(nodes)] if rng else []
     if over is None:
         return _called(function, [*nodes, *key], lengths_in(shape))
     axes = _axes(over, nodes, names)

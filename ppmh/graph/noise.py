@@ -6,15 +6,17 @@ No generator state exists, so draws depend neither on threads nor on where a run
 
 import math
 import threading
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppmh.graph import elementwise as ew
-from ppmh.graph.control import Callback, call
+from ppmh.graph.control import KEY, Callback, call
 from ppmh.graph.data import FLOAT, INT, Array, Shape
 from ppmh.graph.node import Node, as_node
+from ppmh.graph.traverse import inputs_of
 from ppmh.graph.views import as_shape, common_shape
 
 GAMMA = 0x9E3779B97F4A7C15 - 2**64
@@ -117,6 +119,16 @@ class Noise:
     def integers(self, low: Any, high: Any, size: Any = None) -> Node:
         offset = ew.floor(ew.subtract(high, low) * self.random(_size(size, low, high)))
         return low + ew.cast(offset, INT)
+
+
+def own_key(inputs: Sequence[Node]) -> Node:
+    """Return a key that no other box has: a product of estimates is biased if they share noise.
+
+    Boxes are numbered by the first variable that they use, so a model built again gets the same.
+    """
+    first = next((node for node in inputs_of(inputs) if node is not KEY), KEY).attr
+    number = first.noisy_boxes = getattr(first, "noisy_boxes", 0) + 1  # copied with the model
+    return Noise(KEY).fork(zlib.crc32(first.name.encode()) + (number << 32)).key()
 
 
 def _size(size: Any, *parameters: Any) -> Shape:

@@ -18,6 +18,7 @@ from ppmh.distributions import (
     Normal,
 )
 from ppmh.distributions.formulas import log_chance, log_total
+from ppmh.distributions.volatility import NormalSteps
 from ppmh.graph import FLOAT, Array, Callback, Node, as_node, call
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 from ppmh.graph.linalg import solve_triangular
@@ -45,7 +46,7 @@ def draw_rest(
         return np.where(known, values, dist.draw_many(rng, rows, parameters))
     batched = _unwrapped(dist.at_rows(rows, parameters))
     batched.check_ranges()
-    if isinstance(batched, DiscreteMarkovChain):
+    if isinstance(batched, DiscreteMarkovChain | NormalSteps):
         return batched.continued(rng, values, known)
     if isinstance(batched, RealSeries):
         return Recursion(batched, (rows, *dist.batch_shape), values, known).completed(rng)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ppmh.distributions import AR, DiscreteMarkovChain, MvNormal, Normal, RandomWalk
+from ppmh.distributions.volatility import NormalSteps
 from ppmh.graph import Array, Shape
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 
 RealSeries = AR | RandomWalk
-Series = RealSeries | DiscreteMarkovChain
+Series = RealSeries | DiscreteMarkovChain | NormalSteps
 
 
 def with_length(dist: Series, length: int) -> Series:

@@ -135,3 +135,35 @@ def test_known_indices_out_of_range_are_reported():
         pm.Potential("fit", pm.scan(lambda s, k: (s + effects[k], s), 0.0, [0, 1, 2])[0])
         with pytest.raises(ValueError, match="index"):
             pm.sample(**OPTIONS)
+
+
+def test_garch_forecasts_go_on_from_the_data():
+    with pm.Model() as model:
+        model.add_coord("day", length=3)
+        pm.GARCH11("y", pm.HalfNormal("omega"), 0.3, 0.5, 1.0, observed=[1, -2, 4.0], dims="day")
+        model.set_dim("day", 5)
+        drawn = pm.sample_posterior_predictive([{"omega": 0.2}] * 4000, random_seed=1)
+    y = drawn.posterior_predictive["y"].values
+    following = 0.2 + 0.3 * 16 + 0.5 * (0.2 + 0.3 * 4 + 0.5 * (0.2 + 0.3 + 0.5))
+    assert_moments(y[..., 3:], 0, np.array([following, 0.2 + 0.8 * following]))
+
+
+def test_a_hidden_diffusion_is_fitted_and_goes_on():
+    """With linear drift the path is normal, so its posterior is known."""
+    with pm.Model() as model:
+        model.add_coord("time", length=3)
+        start, rates = pm.Normal.dist(), lambda x, pull: (-pull * x, 2.0)
+        path = pm.EulerMaruyama("x", 0.25, rates, (2.0,), init_dist=start, dims="time")
+        pm.Normal("y", path[2], observed=3.0)
+        result = pm.sample(**OPTIONS)
+        model.set_dim("time", 4)
+        drawn = pm.sample_posterior_predictive(result, var_names=["x"], random_seed=1)
+    share = (prior := 1 + 0.25 * 1.25) / (prior + 1)
+    means, variances = np.array([3, 1.5]) * share, np.array([share, 1 + share / 4])
+    assert_moments(drawn.posterior_predictive["x"].values[..., 2:], means, variances)
+
+
+def test_a_diffusion_takes_its_variables_as_arguments():
+    with pm.Model(), pytest.raises(ValueError, match="sde_fn uses pull"):
+        pull = pm.Normal("pull")
+        pm.EulerMaruyama("x", 1, lambda x: (pull * x, 1), (), init_dist=pm.Normal.dist(), steps=2)
