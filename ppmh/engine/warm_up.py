@@ -11,28 +11,38 @@ from ppmh._threads import single_threaded
 from ppmh.engine.chains import Chains, Snapshot, Table
 from ppmh.graph import Array, Node
 from ppmh.graph.rewrites import cost
-from ppmh.proposals.adaptation.schedule import Window
-from ppmh.proposals.adaptation.statistics import slowest_correlation
+from ppmh.proposals.adaptation.schedule import Schedule, Window
+from ppmh.proposals.adaptation.statistics import lasting_correlation, slowest_correlation, unwound
 from ppmh.proposals.gradient import settings
 from ppmh.target.state import StateLayout
 
 _WEAK_FOR_CALLS = 0.35  # a lag-1 autocorrelation
+_RECENT = 100  # iterations, over which mixing is judged
 _costs: weakref.WeakKeyDictionary[StateLayout, int] = weakref.WeakKeyDictionary()
 
 
-def sweeps_per_draw(positions: Array, layout: StateLayout) -> int:
-    """Return the transitions per draw that leave draws weakly correlated, at the least cost."""
+def _cost(layout: StateLayout) -> int:
     if layout not in _costs:
         _costs[layout] = cost(*layout.cached)
-    sweeps = np.arange(1, settings.MOST_SWEEPS + 1)
+    return _costs[layout]
+
+
+def _correlation(positions: Array) -> float:
+    """Return the share of the slowest coordinate's correlation that one transition leaves."""
     correlation = slowest_correlation(positions, errors=0.5)
     # A slow drift, such as between modes, shows only at a longer lag.
     if (lag := positions.shape[1] // (2 * settings.SHORTEST_WINDOW)) > 1:
         correlation = max(correlation, slowest_correlation(positions[:, ::lag], 2) ** (1 / lag))
+    return correlation
+
+
+def sweeps_per_draw(correlation: float, layout: StateLayout) -> int:
+    """Return the transitions per draw that leave draws weakly correlated, at the least cost."""
+    sweeps = np.arange(1, settings.MOST_SWEEPS + 1)
     left = correlation**sweeps
     if layout.boxes:  # calls are dear, so aim only at enough effective draws for a default run
         return int(sweeps[(left < _WEAK_FOR_CALLS) | (sweeps == sweeps[-1])][0])
-    costs = (sweeps * _costs[layout] + settings.COST_OF_A_DRAW) * (1 + left) / (1 - left)
+    costs = (sweeps * _cost(layout) + settings.COST_OF_A_DRAW) * (1 + left) / (1 - left)
     # Correlation fades more slowly than its powers, so more transitions need more margin.
     allowed = (left * np.sqrt(sweeps) < settings.WEAK) | (sweeps == sweeps[-1])
     return int(sweeps[allowed][costs[allowed].argmin()])
@@ -56,6 +66,7 @@ class WarmUp:
         self._schedule: Generator[int, Window, None] | None = None
         self._wanted: int | None = None
         self._recent: Array | None = None
+        self._steps: list[Array] = []  # those of the last window's paths
 
     @property
     def done(self) -> int:
@@ -117,25 +128,58 @@ class WarmUp:
     def _ask(self, full: Table) -> None:
         plan = self.chains.plan
         if self._schedule is None:
-            self._schedule = plan.kernel.warm_up(self.chains)
+            self._schedule = self._adapt_then_thin()
             self._wanted = next(self._schedule, None)
         elif self._wanted is not None:
             window = {name: full.records[node] for name, node in plan.watched.items()}
-            if (
-                positions := window.pop("thin/position", None)
-            ) is not None and full.length > settings.SHORTEST_WINDOW:
-                self._recent = positions
+            if (positions := window.pop("thin/position", None)) is not None:
+                self._note(positions, window)
             try:
                 self._wanted = self._schedule.send(window)
             except StopIteration:
                 self._wanted = None
 
+    def _note(self, positions: Array, window: Window) -> None:
+        """Keep the latest positions. Steps that warm up side by side cut each other's windows."""
+        if self._recent is not None and positions.shape[1] < _RECENT:
+            positions = np.concatenate([self._recent, positions], axis=1)[:, -_RECENT:]
+        self._recent = positions
+        self._steps = [counts for name, counts in window.items() if name.endswith("/n_steps")]
+
+    def _positions(self) -> Array | None:
+        target, recent, self._recent = self.chains.plan.target, self._recent, None
+        if recent is None or recent.shape[1] <= settings.SHORTEST_WINDOW:
+            return None
+        return unwound(recent, target.angles(target.coordinates))
+
+    def _choose_sweeps(self) -> None:
+        if (positions := self._positions()) is not None:
+            self.sweeps = sweeps_per_draw(_correlation(positions), self.chains.plan.kernel.layout)
+
+    def _adapt_then_thin(self) -> Schedule:
+        """Where mixing is slow, try some draws, to see if more transitions are needed or wasted."""
+        chains, plan = self.chains, self.chains.plan
+        yield from plan.kernel.warm_up(chains)
+        self._choose_sweeps()
+        layout = plan.kernel.layout
+        if self.sweeps < settings.WORTH_A_TRIAL or self.tune is not None or layout.boxes:
+            return
+        work = _cost(layout) * max((counts.mean() for counts in self._steps), default=1)
+        tried = int(np.clip(settings.AFFORDABLE / max(work, 1), 1, self.sweeps))
+        chains[plan.sweeps] = tried
+        yield settings.TRIAL_DRAWS
+        chains[plan.sweeps] = 1
+        if (positions := self._positions()) is not None:
+            lasting = lasting_correlation(positions, settings.TRIAL_LAG)
+            each = lasting ** (1 / (settings.TRIAL_LAG * tried))
+            hopeless = 1 - each < settings.HOPELESS
+            self.sweeps = tried if hopeless else max(self.sweeps, sweeps_per_draw(each, layout))
+
     def _finish(self) -> None:
-        if self._recent is not None:
-            with single_threaded(), np.errstate(all="ignore"):
-                self.sweeps = sweeps_per_draw(self._recent, self.chains.plan.kernel.layout)
+        with single_threaded(), np.errstate(all="ignore"):
+            self._choose_sweeps()  # if `tune` cut the schedule short
         self.chains[self.chains.plan.kernel.tuning] = False
-        self.finished, self._recent = True, None
+        self.finished = True
 
     def kept(self) -> Table:
         """Return the records of `keep` from every iteration so far."""

@@ -67,7 +67,7 @@ class Block:
         """Return the coordinates as one vector."""
         return flatten([point[coordinate] for coordinate in self.coordinates])
 
-    def at(self, point: Point, position: Node, noise: Noise, live: Any = True) -> Point:
+    def at(self, point: Point, position: Node, noise: Noise | None, live: Any = True) -> Point:
         """Return the point with this vector as the block's coordinates."""
         parts = unflatten(position, self.coordinates)
         changes = dict(zip(self.coordinates, parts, strict=True))

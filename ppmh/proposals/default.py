@@ -17,6 +17,7 @@ from ppmh.proposals.elementwise.gibbs import MOST_VALUES_TO_WEIGH, Gibbs, known_
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
 from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
+from ppmh.proposals.steps.moves import move_across_steps
 from ppmh.proposals.structured.rules import linked_elements, summed_out
 from ppmh.proposals.structured.switches import switched_unknowns
 from ppmh.proposals.tied.moves import move_ties
@@ -79,6 +80,7 @@ RULES: list[Callable[[Choice], None]] = [
     move_ties,
     _each_discrete,
     _behind_black_boxes,
+    move_across_steps,
     _smooth,
     summed_out,
     _between_components,

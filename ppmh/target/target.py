@@ -4,11 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ppmh.graph import Array, Node, placeholder, substitute, toposort
+import numpy as np
+
+from ppmh.distributions.transforms import Circular
+from ppmh.graph import Array, Node, descendants, placeholder, substitute, toposort
 from ppmh.graph.control import CALL
 from ppmh.model.joint import Joint, Term, Unknown
 from ppmh.target.dependencies import Dependents
 from ppmh.target.recentring import Recentring
+from ppmh.target.walls import Walls, find_walls
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,22 @@ class Target(Joint):
     def terms_of(self, coordinates: Iterable[Node]) -> list[Term]:
         """Return the terms that change with any of these coordinates."""
         return self._terms.of(self.mask(coordinates))
+
+    @cached_property
+    def walls(self) -> Walls | None:
+        """The hard limits of the terms that need no black box."""
+        terms = [term.elements for term in self.terms]
+        hidden = descendants(toposort(terms), self.boxes) if self.boxes else ()
+        return find_walls([term for term in terms if term not in hidden], self.coordinates)
+
+    def angles(self, coordinates: Sequence[Node]) -> Array:
+        """Return where a vector of these coordinates has those that wind round a circle."""
+        flags = np.array([x in self._circular for x in coordinates])
+        return np.flatnonzero(flags.repeat([x.size for x in coordinates]))
+
+    @cached_property
+    def _circular(self) -> set[Node]:
+        return {u.coordinate for u in self.unknowns.values() if isinstance(u.transform, Circular)}
 
     def is_costly(self, coordinates: Iterable[Node]) -> bool:
         """Return whether moving these coordinates costs a call of a black box."""

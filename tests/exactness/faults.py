@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+from ppmh import math as m
 from ppmh.distributions.transforms import Interval
 from ppmh.engine.chains import Chains
 from ppmh.graph import Noise, as_node
 from ppmh.kernel import sweep as transition
 from ppmh.model import reduction
+from ppmh.proposals.elementwise.colouring import ColouredRows
 from ppmh.proposals.gradient import leapfrog
+from ppmh.proposals.gradient.reflection import Reflection
 from ppmh.target.point import Point
 from ppmh.target.recentring import Recentring
 
@@ -76,3 +79,29 @@ def skip_the_paths_back(monkeypatch):
     monkeypatch.setattr(
         leapfrog, "first_stable", lambda *x: replace(first_stable(*x), reversible=as_node(True))
     )
+
+
+def bounce_too_hard(monkeypatch):
+    """A path leaves a wall faster than it came, which gains volume."""
+    kicked = Reflection.kicked
+
+    def faulty(self, start, position, pull, before, after):
+        velocity, bounced = kicked(self, start, position, pull, before, after)
+        return velocity + (velocity - after) / 4, bounced
+
+    monkeypatch.setattr(Reflection, "kicked", faulty)
+
+
+def judge_rows_without_jacobians(monkeypatch):
+    build = ColouredRows.__init__
+    monkeypatch.setattr(ColouredRows, "__init__", lambda *arguments, **_: build(*arguments))
+
+
+def walk_farther_up_than_down(monkeypatch):
+    candidate = ColouredRows.candidate
+
+    def faulty(self, point, values, colour):
+        longer = values + m.maximum(values - point[self.variable], 0.0)
+        return candidate(self, point, longer, colour)
+
+    monkeypatch.setattr(ColouredRows, "candidate", faulty)

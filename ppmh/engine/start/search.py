@@ -13,6 +13,7 @@ import numpy as np
 from ppmh._errors import StartError
 from ppmh.compiler import Machine
 from ppmh.engine.plan import REFRESH, START, Plan
+from ppmh.engine.start.descent import descend
 from ppmh.engine.start.initvals import InitialValues
 from ppmh.engine.start.repair import Repair, needs_no_box
 from ppmh.graph import FLOAT, Array, evaluate, inputs_of
@@ -42,7 +43,8 @@ class StartSearch:
         if start.chain is not None:
             self.machine[start.chain] = np.arange(self.machine.chains)
         began = time.perf_counter()
-        if not self._try(1.0, self.pending):
+        self._try(1.0, self.pending)
+        if not self._enter_walls():
             self._search(began)
         self.machine[self.plan.live] = False
 
@@ -52,10 +54,33 @@ class StartSearch:
         machine[plan.start.scatter] = scatter
         machine[plan.start.pending] = machine[plan.live] = chains
         machine.run(START)
+        return self._check()
+
+    def _check(self) -> bool:
+        plan, machine = self.plan, self.machine
         log_density = np.empty((machine.chains, 1))
         machine.run(REFRESH, records=[log_density, *[None] * len(plan.probes)])
         self.pending = ~np.isfinite(log_density[:, 0])
         return not self.pending.any()
+
+    def _enter_walls(self) -> bool:
+        """Lead chains inside any hard limits, and return whether all now have a start."""
+        target, machine = self.plan.target, self.machine
+        if (walls := target.walls) is None or not (self.pending.any() or walls.are_finite):
+            return not self.pending.any()
+        rows, moved = {x: machine[x] for x in target.coordinates}, np.zeros_like(self.pending)
+        for chain in np.flatnonzero(self.pending | walls.are_finite).tolist():
+            known = {**target.settings, **{x: values[chain] for x, values in rows.items()}}
+            free = [u.coordinate for u in self._movable(chain) if u.value.dtype == FLOAT]
+            if (inside := descend(walls.excess, known, free)) is None:
+                break  # the others would fail as slowly; they can follow a chain that has a start
+            for x, value in inside.items():
+                moved[chain] |= (rows[x][chain] != value).any()
+                rows[x][chain] = value
+        for x, values in rows.items():
+            machine[x] = values
+        machine[self.plan.live] = moved
+        return self._check()
 
     def _search(self, began: float) -> None:
         target = self.plan.target

@@ -57,7 +57,36 @@ def effective_sizes(draws: Array) -> Array:
     return np.fmax(chains * length / np.maximum(times, 1.0), 1.0)
 
 
-def slowest_correlation(draws: Array, errors: float) -> float:
+def unwound(draws: Array, angles: Array) -> Array:
+    """Return draws whose columns of angles lie within half a turn of their circular means."""
+    if not len(angles):
+        return draws
+    draws, own = draws.copy(), draws[..., angles]
+    centre = np.angle(np.exp(1j * own).mean(axis=(0, 1)))
+    draws[..., angles] = centre + (own - centre + math.pi) % math.tau - math.pi
+    return draws
+
+
+def squared_travel(draws: Array, lag: int = 1) -> Array:
+    """Return each column's mean squared change over this many draws."""
+    jumps = draws[:, lag:] - draws[:, :-lag]
+    return np.einsum("cdk,cdk->k", jumps, jumps) / math.prod(jumps.shape[:2])
+
+
+def lasting_correlation(draws: Array, lag: int) -> float:
+    """Return the largest autocorrelation at a lag that chance does not explain.
+
+    It is taken about the mean of all chains, so it sees a drift that one chain has yet to make.
+    """
+    chains, length, size = draws.shape
+    moving = (draws[:, 1:] != draws[:, :-1]).sum(axis=(0, 1)) >= _FEWEST_MOVES
+    correlations = 1 - squared_travel(draws, lag) / (2 * draws.var(axis=(0, 1)))
+    largest = np.fmax.reduce(correlations[moving], initial=0.0)
+    bias = 2 * math.sqrt(2 * math.log(2 * size) / (chains * length)) * (1 - largest**2)
+    return float(np.clip(largest - bias, 0.0, np.nextafter(1, 0)))
+
+
+def slowest_correlation(draws: Array, errors: float, distances: bool = True) -> float:
     """Return the largest lag-1 autocorrelation of any column, or of its distance from the mean.
 
     Columns that barely change are left out. The largest of many estimates is too high by chance,
@@ -65,8 +94,10 @@ def slowest_correlation(draws: Array, errors: float) -> float:
     """
     (chains, length, size), slowest = draws.shape, 0.0
     for columns in np.array_split(draws, size // _COLUMNS_IN_CACHE + 1, axis=2):
-        distances = np.abs(columns - columns.mean(axis=1, keepdims=True))
-        series = np.concatenate([columns, distances], axis=2)
+        series = columns
+        if distances:
+            offsets = columns - columns.mean(axis=1, keepdims=True)
+            series = np.concatenate([columns, np.abs(offsets)], axis=2)
         moving = (series[:, 1:] != series[:, :-1]).sum(axis=(0, 1)) >= _FEWEST_MOVES
         slowest = np.fmax.reduce(lag_one_correlations(series)[moving], initial=slowest)
     bias = math.sqrt(2 * math.log(2 * size) / (chains * length)) * (1 - slowest**2)

@@ -21,12 +21,13 @@ class ColouredRows:
     The leading axes, of this `shape`, count the rows. With all axes, each element is a row.
     """
 
-    def __init__(self, block: Block, shape: Shape) -> None:
+    def __init__(self, block: Block, shape: Shape, own_scale: bool = True) -> None:
         (unknown,) = block.unknowns
         self.variable, self.shape, self.size = unknown.coordinate, shape, math.prod(shape)
-        # Rows are proposed on the variable's own scale, where its density has no Jacobian.
+        # Rows that are proposed on the variable's own scale have a density with no Jacobian.
+        own = (Role.JACOBIAN, unknown.name) if own_scale else None
         terms = block.target.terms_of([self.variable])
-        self.terms = [t for t in terms if not (t.role is Role.JACOBIAN and t.name == unknown.name)]
+        self.terms = [t for t in terms if (t.role, t.name) != own]
         self.colours = np.arange(self.size)
         if self.size > 1 and not block.calls_python:
             parts = list(summands([term.elements for term in self.terms], self.variable))

@@ -12,6 +12,7 @@ from ppmh.proposals.base import Block, Candidate, Proposal, flatten
 from ppmh.proposals.gradient import settings
 from ppmh.proposals.gradient.fit_recentring import recentring_probes
 from ppmh.proposals.gradient.metric import Metric
+from ppmh.proposals.gradient.reflection import Reflection
 from ppmh.proposals.gradient.retries import first_stable
 from ppmh.proposals.gradient.tail_warp import Warp
 from ppmh.target.point import Point
@@ -46,6 +47,11 @@ class Leapfrog(Proposal):
         self.gradient = m.where(m.isfinite(exact), exact, 0.0)
         block.cache(self.gradient)
         self.known = _by_products(block, [changing, self.gradient])
+        self.reflection = Reflection.of(block)
+        self.penalised = as_node(False)
+        if self.reflection and self.reflection.walls.are_finite:
+            self.penalised = self.reflection.walls.excess > 0
+            self.known.append(self.penalised)
         self.stages = block.setting(1)  # of `first_stable`
         block.report(diverging=False, energy=math.nan, step_size=math.nan, n_steps=0)
         self.metric, self.warp = Metric(block), Warp(block)
@@ -75,7 +81,7 @@ class Leapfrog(Proposal):
         return count, angle * m.exp(self.log_multiplier)
 
     def _follow(self, start: Point, velocity: Node, count: Node, angle: Node, noise: Noise) -> Any:
-        """Return the point and the velocity at the end of a path."""
+        """Return the point and the velocity at the end of a path, and whether it bounced."""
         block, metric, warp = self.block, self.metric, self.warp
         half = m.minimum(angle, settings.LARGEST_STEP) / 2
         sine, cosine = small_sine(half), small_sine(math.pi / 2 - half)
@@ -85,24 +91,31 @@ class Leapfrog(Proposal):
         def force(at: Point, position: Node) -> Node:
             return metric.pull(warp.gradient(position, at[self.gradient]))
 
+        def pull(position: Node, normal: Node) -> Node:
+            return scale * metric.pull(warp.stretch(position) * normal)
+
         def leap(index: Node, state: list[Node]) -> list[Node]:
             warped = state[0] + metric.push(drift * state[1])
             position = warp.outward(warped)
             at = block.at(start, position, noise.fork(index))
-            return [warped, state[1] + 2 * kick * force(at, position)]
+            kicked, bounces = state[1] + 2 * kick * force(at, position), as_node(False)
+            if self.reflection:
+                kicked, bounces = self.reflection.kicked(start, position, pull, state[1], kicked)
+            return [warped, kicked, state[2] | bounces]
 
         position = block.position(start)
-        state = [warp.inward(position), velocity + kick * force(start, position)]
-        warped, velocity = loop(count - 1, state, leap)
+        state = [warp.inward(position), velocity + kick * force(start, position), False]
+        warped, velocity, bounced = loop(count - 1, state, leap)
         position = warp.outward(warped + metric.push(drift * velocity))
         end = block.at(start, position, noise)
-        return end, velocity + kick * force(end, position)
+        return end, velocity + kick * force(end, position), bounced
 
     def propose(self, point: Point, noise: Noise, turn: Node) -> Candidate:
         block, warp = self.block, self.warp
         count, angle = self._steps(noise)
         angle, first = point[angle], noise.standard_normal(block.size)
-        here = [block.position(point), first, as_node(0.0), *(point[x] for x in self.known)]
+        here = [block.position(point), first, as_node(0.0), as_node(False)]
+        here += [point[x] for x in self.known]
 
         def placed(position: Node, known: list[Node]) -> Point:
             at = block.at(point, position, noise)
@@ -110,27 +123,29 @@ class Leapfrog(Proposal):
 
         def path(back: Node, last: list[Node], finer: Node) -> tuple[list[Node], Node]:
             pairs = zip([last[0], -last[1], *last[2:]], here, strict=True)
-            position, velocity, _, *known = (m.where(back, *pair) for pair in pairs)
+            position, velocity, _, _, *known = (m.where(back, *pair) for pair in pairs)
             start = placed(position, known)
-            end, speed = self._follow(start, velocity, count * finer, angle / finer, noise)
+            end, speed, bounced = self._follow(start, velocity, count * finer, angle / finer, noise)
             finish, log_ratio = block.position(end), end.log_ratio(start)
             # The reverse path starts with the opposite velocity. The map preserves volume in w.
             gained = _energy_gained(velocity, speed)
             log_hastings = warp.log_jacobian_change(position, finish) - gained
             # A path that ends beyond a wall has not failed, unless its speed blew up on the way.
-            error = m.where(m.isfinite(log_ratio), -(log_ratio + log_hastings), gained)
-            reached = [finish, speed, log_hastings, *(end[x] for x in self.known)]
+            inside = m.isfinite(log_ratio) & ~end[self.penalised]
+            error = m.where(inside, -(log_ratio + log_hastings), gained)
+            reached = [finish, speed, log_hastings, bounced, *(end[x] for x in self.known)]
             return reached, ~(error < settings.FAILED_ERROR)
 
         outcome = first_stable(path, here, 1 if block.calls_python else self.stages)
-        finish, last, log_hastings, *known = outcome.end
+        finish, last, log_hastings, bounced, *known = outcome.end
         end, speed_gained, start = placed(finish, known), _energy_gained(first, last), here[0]
         # Far from the bulk, a good step has an energy error that is large but small beside the
         # gain in density. Early warm-up forgives that part; near the bulk there is none.
         excess = m.maximum(speed_gained - 2 * level_margin(block.size), 0.0)
         forgiven = m.where(self.relax_energy, settings.FORGIVEN * excess, 0.0)
         log_ratio = end.log_ratio(point)
-        error = m.where(log_ratio == -math.inf, speed_gained, -(log_ratio + log_hastings))
+        beyond = (log_ratio == -math.inf) | end[self.penalised]
+        error = m.where(beyond, speed_gained, -(log_ratio + log_hastings))
         potential = -point.log_density - warp.log_jacobian_change(warp.centre, start)
         stats = {
             "diverging": ~(error < settings.DIVERGENT_ERROR),
@@ -139,19 +154,26 @@ class Leapfrog(Proposal):
             "n_steps": count * outcome.work,
         }
         log_hastings = m.where(outcome.reversible, log_hastings, -math.inf)
-        notes = {"retried": outcome.work > 1}
+        held = (outcome.work == 1) & ~stats["diverging"]
+        notes = {"retried": outcome.work > 1, "beyond": beyond & held, "bounced": bounced & held}
         return Candidate(point, end, log_hastings, notes=notes, stats=stats, tuning_bias=forgiven)
 
     def learn(self, candidate: Candidate, probability: Node) -> Mapping[Node, Node]:
-        probability = m.where(candidate.notes["retried"], 0.0, probability)
+        notes, learned = candidate.notes, {}
+        probability = m.where(notes["retried"], 0.0, probability)
+        if self.reflection:  # a shorter step would end inside more often, but cost more
+            credit, meetings = settings.WALL_CREDIT * self.target_accept, self.reflection.meetings
+            probability = m.where(notes["beyond"], credit, probability)
+            learned[meetings] = meetings + (notes["bounced"] | notes["beyond"])
         changed = self.log_multiplier + self.gain * (probability - self.target_accept)
         # A path's steps may be as small as half of `step`.
         highest = m.log(2 * settings.LARGEST_STEP / self.step)
         highest += m.where(self.relax_energy, settings.MOST_LOG_STRETCH, 0.0)
-        return {self.log_multiplier: m.minimum(changed, highest)}
+        return learned | {self.log_multiplier: m.minimum(changed, highest)}
 
     def watch(self, point: Point) -> dict[str, Node]:
         extra = {"gradient": point[self.gradient], "log_multiplier": point[self.log_multiplier]}
+        extra["n_steps"] = point[self.block.layout.stats["n_steps"]]
         return super().watch(point) | extra
 
     def probes(self) -> list[Node]:

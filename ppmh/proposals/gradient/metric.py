@@ -106,25 +106,30 @@ def _worth_keeping(scales: Array) -> Array:
     return np.argsort(-distances)[: np.sum(distances > np.log(settings.WORTH_A_DIRECTION))]
 
 
-def fisher_scales(x: Array, g: Array, fallback: Array | float) -> Array:
-    """Return the best scale of each centred column. A flat density leaves only its draws."""
+def fisher_scales(x: Array, g: Array, fallback: Array | float, walled: bool = False) -> Array:
+    """Return the best scale of each centred column. A flat density leaves only its draws.
+
+    Gradients miss the push of a wall. With it, no scale would exceed the draws' (Cramér-Rao).
+    """
     x_squares, g_squares = (np.einsum("...ij,...ij->...j", rows, rows) for rows in (x, g))
     variances = np.where(g_squares > 0, np.sqrt(x_squares / g_squares), 4 * x_squares / x.shape[-2])
+    variances = np.minimum(variances, x_squares / x.shape[-2]) if walled else variances
     return np.where((variances > 0) & (variances < np.inf), np.sqrt(variances), fallback)
 
 
-def fisher_fit(x: Array, g: Array, fallback: Array) -> LinearMap:
+def fisher_fit(x: Array, g: Array, fallback: Array, walled: bool = False) -> LinearMap:
     """Fit rows of centred draws and gradients. A column that never moved keeps its `fallback`."""
-    diagonal = fisher_scales(x, g, fallback)
+    diagonal = fisher_scales(x, g, fallback, walled)
     most = settings.LARGEST_FULL_RANK  # the cost is cubic in the fewer of rows and columns
     every = len(x) // most + 1 if len(diagonal) > most else 1
     try:
-        return LinearMap(diagonal, *_directions(x[::every] / diagonal, g[::every] * diagonal))
+        rows = x[::every] / diagonal, g[::every] * diagonal
+        return LinearMap(diagonal, *_directions(*rows, walled))
     except np.linalg.LinAlgError:  # no chain moved, or something overflowed
         return LinearMap.scaling(diagonal)
 
 
-def _directions(x: Array, g: Array) -> tuple[Array, Array]:
+def _directions(x: Array, g: Array, walled: bool) -> tuple[Array, Array]:
     """Return orthonormal directions and the scale along each.
 
     The scales come from draws that did not choose the directions, so those of chance are near 1.
@@ -141,11 +146,14 @@ def _directions(x: Array, g: Array) -> tuple[Array, Array]:
         x, g = (rows @ span.T @ mixing for rows in (x, g))
     shrinkage = settings.ROUNDING if cut > size else 1.0  # few draws leave directions unseen
     ridge = np.eye(x.shape[1]) * (level * shrinkage)
-    root = np.linalg.cholesky(g[:cut].T @ g[:cut] + ridge)
-    values, vectors = np.linalg.eigh(root.T @ (x[:cut].T @ x[:cut] + ridge) @ root)
+    of_draws, of_gradients = (rows[:cut].T @ rows[:cut] + ridge for rows in (x, g))
+    if walled and cut > 2 * size:  # only the draws show a direction that walls make narrow
+        of_gradients += cut**2 * np.linalg.inv(of_draws)
+    root = np.linalg.cholesky(of_gradients)
+    values, vectors = np.linalg.eigh(root.T @ of_draws @ root)
     factor = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
     directions = np.linalg.eigh(factor @ factor.T)[1]
-    scales = fisher_scales(x[cut:] @ directions, g[cut:] @ directions, 1.0)
+    scales = fisher_scales(x[cut:] @ directions, g[cut:] @ directions, 1.0, walled)
     if span is None:
         return directions, scales
     best = _worth_keeping(scales)[: settings.LARGEST_FULL_RANK]

@@ -15,6 +15,8 @@ DIVERGENT_ERROR = 1000.0  # in energy, as in Stan and PyMC
 FAILED_ERROR = 40.0  # leaves less chance of acceptance than a random number can resolve
 FINER = 4  # times more steps in each retry of a failed path
 RETRIES = 2  # bounds the cost of a transition
+MOST_WALLS = 4  # that a path can bounce off at once, in a corner
+WALL_CREDIT = 0.65  # of the target acceptance, for a path that ends beyond; a third then do
 
 # The approach to the bulk.
 FORGIVEN = 0.75  # of the energy error of a fall; the rest still rejects a wild step
@@ -32,12 +34,18 @@ MOST_FIRST_STEPS = 32  # of a path, until its slow mixing asks for more
 GAIN = 0.3  # change of the log-step per unit of excess acceptance; 1 during the approach
 SLOW = 0.6  # a lag-1 autocorrelation above which a longer path beats more transitions
 WANTED_TURN = 1.2  # of the slowest coordinate; the last of a quarter turn gains little
+CLEAR_GROWTH = 1.9  # of a path's length, whose effect stands out from the noise
+WORTH_GROWING = 0.25  # the power of its length by which a path's squared travel must grow
 STEP_COLLAPSE = 0.6  # a step that falls to this share is answering to the path's length
 
 # Transitions per draw.
 WEAK = 0.25  # the most correlation left between draws, so that the ESS is near their number
 MOST_SWEEPS = 24  # bounds the cost where nothing mixes
 COST_OF_A_DRAW = 1000  # in operations; cheap transitions are worth repeating beside it
+WORTH_A_TRIAL = 5  # transitions per draw, from which a window is too short to show a slow drift
+TRIAL_DRAWS, TRIAL_LAG = 150, 10  # per chain
+HOPELESS = 1 / 240  # decay of correlation per transition that leaves a default run an ESS under 200
+AFFORDABLE = 1e7  # operations per draw, about a millisecond; more is spent only where it helps
 
 # The rescue of a lagging chain, in logs of probability.
 LITTLE_MASS = 4  # the deficit at which it may climb; without a peak it loses no mode

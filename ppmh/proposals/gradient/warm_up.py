@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ppmh.graph import Array
 from ppmh.proposals.adaptation import statistics
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner, Window
 from ppmh.proposals.gradient import settings
@@ -27,6 +28,9 @@ class HamiltonianWarmUp:
         self.calm = np.zeros(tuner.chains, int)  # windows since that last rose
         self.fit = LinearMap.scaling(np.ones(self.size))
         self.step = float(tuner[path.step])
+        self.angles = path.block.target.angles(path.block.coordinates)
+        self.walled = False  # whether a path of the last window met a wall
+        self.grown_from: tuple[float, int, float] | None = None  # see `_grew_in_vain`
 
     def run(self) -> Schedule:
         self.tuner[self.path.relax_energy] = True
@@ -52,6 +56,10 @@ class HamiltonianWarmUp:
 
     def _review(self, window: Window) -> None:
         """Rank the chains. All take the leaders' median step, unless they need far less."""
+        window["position"] = statistics.unwound(window["position"], self.angles)
+        if reflection := self.path.reflection:
+            self.walled = bool(self.tuner[reflection.meetings].any())
+            self.tuner[reflection.meetings] = 0
         levels = statistics.chain_levels(window["log_density"])
         self.calm = np.where(levels - self.best < self.margin, self.calm + 1, 0)
         self.best = np.maximum(self.best, levels)
@@ -68,11 +76,32 @@ class HamiltonianWarmUp:
         x, g = self.path.warp.applied(self.tuner, window["position"], window["gradient"])
         x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)
         rows = [each[self.leaders].reshape(-1, self.size) for each in (x, g)]
-        fit = fisher_fit(rows[0], rows[1], self.fit.diagonal)
+        fit = fisher_fit(rows[0], rows[1], self.fit.diagonal, self.walled)
         self.fit = self.path.metric.install(self.tuner, fit)
         log_volumes = self.path.metric.set_apart(self.tuner, self.fit, x, g, ~self.leaders)
         state = log_volumes, self.leaders, self.calm >= 2
         return may_move and rescue(self.tuner, self.path, window, *state)
+
+    def _correlation(self, draws: Array, accepted: Array) -> float:
+        """Return the slowest column's correlation, less what rejections at walls add to it."""
+        slowest = statistics.slowest_correlation(draws, errors=1, distances=False)
+        usual = min(accepted[self.leaders].mean() / settings.TARGET_ACCEPT, 1.0)
+        return max(1 - (1 - slowest) / usual, 0.0) if self.walled and usual else slowest
+
+    def _grew_in_vain(self, draws: Array) -> bool:
+        """Undo the path's last growth if the slowest column goes no farther for it."""
+        travel = statistics.squared_travel(draws)
+        if self.grown_from:
+            duration, column, before = self.grown_from
+            growth = self.duration / duration
+            if growth < settings.CLEAR_GROWTH:
+                return False
+            if travel[column] < before * growth**settings.WORTH_GROWING:
+                self._set_path(duration)
+                return True
+        column = int(np.nan_to_num(statistics.lag_one_correlations(draws)).argmax())
+        self.grown_from = self.duration, column, travel[column]
+        return False
 
     def _approach(self) -> Schedule:
         """Take short paths, refitting often, until no chain's log-density is still rising."""
@@ -107,16 +136,22 @@ class HamiltonianWarmUp:
             window, before = (yield length), self.step
             self._review(window)
             x, g = window["position"][self.leaders], window["gradient"][self.leaders]
-            slowest = statistics.slowest_correlation(path.warp.applied(tuner, x, g)[0], errors=1)
-            path.warp.fit(tuner, x.reshape(-1, self.size), g.reshape(-1, self.size))
-            moved = self._refit(window)
+            slowest = self._correlation(path.warp.applied(tuner, x, g)[0], window["accepted"])
+            rows = x.reshape(-1, self.size).copy()
+            rows[:, self.angles] = 0.0  # a warp would suit one winding only
+            path.warp.fit(tuner, rows, g.reshape(-1, self.size))
+            scales, moved = self.fit.diagonal, self._refit(window)
             slow = number > 0 and slowest > settings.SLOW
             if slow and number > 1 and self.step < settings.STEP_COLLAPSE * before:
                 # At a wall or a jump, acceptance limits the path's length whatever the step.
                 self._set_path(self.duration * self.step / before)
                 break
+            if slow and self._grew_in_vain(x):
+                break
             # A correlation is the cosine of the angle that a path turns.
             growth = min(settings.WANTED_TURN / math.acos(slowest), 2) if slow else 1.0
+            if self.walled:  # the metric follows the draws, and lengthens the path as they spread
+                growth /= max(np.median(self.fit.diagonal / scales), 1.0)
             self._set_path(max(growth * self.duration, self._quarter_turn()))
             if number and not slow and not moved:
                 break
@@ -125,5 +160,7 @@ class HamiltonianWarmUp:
         window = yield tuner.remaining or length
         self._review(window)
         self._set_path(self.duration)
+        if path.reflection:
+            tuner[path.reflection.used] = self.walled
         tuner[path.gain] = 0.0
         tuner[path.small_step_share] = min(1 - window["accepted"].mean(), settings.MOST_SMALL_STEPS)
