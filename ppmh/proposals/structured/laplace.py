@@ -10,6 +10,8 @@ from ppmh.proposals.adaptation.schedule import Tuner
 
 _MOST_ITERATIONS = 60
 _HALVINGS = 48
+_RATES = (0.5,) * 20 + (0.2,) * 10
+_NEARLY_NORMAL = 0.2  # in a fit's own standard deviations
 _RELATIVE_STEP = 1e-5  # of a finite difference
 
 
@@ -75,6 +77,31 @@ class Surface:
             else:
                 break
         return position
+
+    def spread(self, position: Array, free: Array, covariance: Array) -> tuple[Array, Array]:
+        """Move a normal fit towards the mass, which a skewed or curved density has off its mode.
+
+        These are natural-gradient steps of a variational fit (Khan and Rue, 2023).
+        """
+        size, position = int(free.sum()), position.copy()
+        root, identity = matrix_power(covariance, 0.5), np.eye(size)
+        for rate in _RATES if size else ():
+            turn = np.linalg.qr(self.tuner.rng.normal(size=(size, size)))[0]
+            points, rows = (
+                np.sqrt(size) * np.vstack([turn, -turn]),
+                np.tile(position, (2 * size, 1)),
+            )
+            rows[:, free] += points @ root.T
+            slopes = np.nan_to_num(self(rows)[1][:, free] @ root).clip(-1e100, 1e100)
+            precision, slope = -slopes.T @ points / len(points), slopes.mean(axis=0)
+            if max(np.abs(precision - identity).max(), np.abs(slope).max()) < _NEARLY_NORMAL:
+                break
+            values, vectors = np.linalg.eigh(precision + precision.T)
+            shrink = vectors / np.sqrt(1 + rate * (np.maximum(values / 2, 0.0) - 1))
+            step = rate * shrink.T @ slope
+            root = root @ (vectors / np.sqrt(1 + rate * (np.clip(values / 2, 0.0, 16.0) - 1)))
+            position[free] += root @ step / max(np.abs(step).max(), 1.0)
+        return position, root @ root.T
 
 
 def matrix_power(matrix: Array, power: float, least: float = 1e-10) -> Array:

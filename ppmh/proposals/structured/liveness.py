@@ -1,5 +1,7 @@
 """Which elements of the continuous unknowns matter, given the values of the discrete ones."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from ppmh import math as m
@@ -15,8 +17,8 @@ from ppmh.target.target import Target
 _ALL = as_node(True)
 
 
-def live_elements(target: Target) -> dict[Node, Node]:
-    """Return where each continuous coordinate is live, if discrete ones decide that.
+def live_elements(target: Target, indicators: Collection[Node]) -> dict[Node, Node]:
+    """Return where each continuous coordinate is live, if these indicators decide that.
 
     An element is off where only its own prior holds it: a zero multiplies it, a `switch` takes the
     other branch, or an index passes it over. The target is one on the variables' own values.
@@ -24,9 +26,9 @@ def live_elements(target: Target) -> dict[Node, Node]:
     roots = [term.elements for term in target.terms if term.role is Role.LIKELIHOOD]
     roots += [node for unknown in target.unknowns.values() for node in unknown.dist.nodes()]
     order, reals = toposort(roots), [x for x in target.coordinates if x.dtype == FLOAT]
-    continuous = descendants(order, reals)
-    discrete = descendants(order, (x for x in target.coordinates if x.dtype != FLOAT))
-    deciding = discrete - continuous
+    others = descendants(order, set(target.coordinates) - set(indicators))
+    discrete = descendants(order, indicators)
+    deciding = discrete - others
     nonzero: dict[Node, Node] = {}
     for node in order:
         if node in deciding:
@@ -45,7 +47,7 @@ def live_elements(target: Target) -> dict[Node, Node]:
             spread = m.broadcast_to(mask, node.shape) + 0.0
             return spread @ ones[1].mT if position == 0 else ones[0].mT @ spread
         if isinstance(op, Moving) and (op is GATHER or node.inputs[position].size < 2**16):
-            if all(x.dtype == FLOAT or x not in continuous for x in node.inputs):
+            if all(x.dtype == FLOAT or x not in others for x in node.inputs):
                 return op.uses(node, m.broadcast_to(mask, node.shape), position)
             return mask.any()
         return _ALL if mask is _ALL else op.uses(node, m.broadcast_to(mask, node.shape), position)
@@ -53,7 +55,7 @@ def live_elements(target: Target) -> dict[Node, Node]:
     masks = dict.fromkeys(roots, _ALL)
     for node in reversed(order):
         for position, source in enumerate(node.inputs if node in masks else ()):
-            if source in continuous and masks.get(source) is not _ALL:
+            if source in others and masks.get(source) is not _ALL:
                 mask = used(node, masks[node], position)
                 if mask is not _ALL:
                     mask = sum_to_shape(mask + 0.0, source.shape) > 0

@@ -20,6 +20,7 @@ from ppmh.proposals.structured.switching import Switching
 from ppmh.target.point import Point
 
 _MOST_TRIES = 32
+_MOST_SPREAD = 100  # coordinates whose fit is refined
 _DRAWS_PER_COORDINATE = 10  # at which a sub-model's draws weigh as much as its curvature
 
 
@@ -134,12 +135,13 @@ class SubModels(Switching):
         return [self.log_density, self.gradient]
 
     def _climb(self, tuner: Tuner, modes: dict[int, Array], covariances: Array) -> Array:
-        """Return each sub-model's mode, and write its covariance. `modes` keeps where to start."""
+        """Return each sub-model's centre, and write its covariance. `modes` keeps the starts."""
         units, surface = self.units, Surface(tuner, self.coordinates, self.probes())
         order, ends = (
             np.argsort(units.elements.ravel()),
             np.cumsum([x.size for x in self.indicators]),
         )
+        centres = []
         with surface.borrowing(self.block.target.coordinates) as start:
             for option in range(units.live.shape[1]):
                 states = np.split(units.options[:, option].ravel()[order], ends[:-1])
@@ -147,11 +149,15 @@ class SubModels(Switching):
                 free = units.live[:, option].ravel()[self.slots]
                 mode = modes[option] = surface.mode(modes.get(option, start), free)
                 curvature, ranks = surface.curvature(mode, free), np.cumsum(free) - 1
+                if len(self.all) == 1 and self.size <= _MOST_SPREAD:
+                    mode, whole = surface.spread(mode, free, matrix_power(curvature, -1.0))
+                    curvature = matrix_power(whole, -1.0)
+                centres.append(mode[self.places])
                 for unit, live in enumerate(units.live[:, option]):
                     own = ranks[self.places[unit, live]]
                     covariance = matrix_power(curvature[np.ix_(own, own)], -1.0)
                     covariances[unit, option][np.ix_(live, live)] = covariance
-        return np.stack([mode[self.places] for mode in modes.values()], axis=1)
+        return np.stack(centres, axis=1)
 
     def _install(self, tuner: Tuner, centres: Array, covariances: Array) -> None:
         roots, inverses = np.zeros((2, *covariances.shape))

@@ -14,6 +14,7 @@ from ppmh import math as m
 from ppmh.distributions.supports import REAL
 from ppmh.graph import INT, Array, Node, Noise, as_node, loop, substitute
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
+from ppmh.graph.linalg import solve_triangular
 from ppmh.model.joint import Role, Unknown
 from ppmh.proposals.adaptation.schedule import Schedule, Tuner
 from ppmh.proposals.base import Block, Candidate, Proposal, flatten
@@ -140,6 +141,7 @@ class Subsets(Switching):
         end = Swept(*loop(m.minimum(self.steps, slots), start, refill))
         values = m.where(end.members < 0, 0.0, end.values)
         after = others + m.scatter_add(values, [end.members], before.shape)
+        after = self._pinned_drawn(quadratic, after, noise)
         states = m.cast(end.live[np.argsort(self.owners)[always:]], INT)
         change = quadratic.at(after, end.live) - quadratic.at(before, live)
         change = m.where(live.sum() - always <= slots, change, np.inf)
@@ -147,6 +149,16 @@ class Subsets(Switching):
         # Far from the bulk, a quadratic may promise much more than the gain that it does bring.
         candidate.tuning_bias = m.where(self.is_early, 0.9 * m.clip(change - 10, 0.0, 1e300), 0.0)
         return candidate
+
+    def _pinned_drawn(self, quadratic: Quadratic, x: Node, noise: Noise) -> Node:
+        """Draw what is always live, unless paths move it. This commutes with refilling a slot."""
+        if not len(self.pinned):
+            return x
+        factor = m.cholesky(quadratic.rows(as_node(self.pinned))[:, self.pinned])
+        slope = (quadratic.linear - quadratic.times(x))[self.pinned]
+        standard = solve_triangular(factor, slope) + noise.standard_normal(slope.shape)
+        change = m.where(self.paths == 0, solve_triangular(factor, standard, transposed=True), 0.0)
+        return x + m.scatter_add(change, [self.pinned], x.shape)
 
     def probes(self) -> list[Node]:
         return self.all_on

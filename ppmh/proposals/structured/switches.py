@@ -27,7 +27,7 @@ from ppmh.proposals.structured.subsets import NarrowSpikes, Rescaling, Subsets
 from ppmh.proposals.structured.switching import OffSummedOut
 from ppmh.target.target import Target
 
-_MOST_OPTIONS = 64
+_MOST_OPTIONS, _PLAIN_OPTIONS = 64, 8
 _MOST_FITTED = 1000  # coordinates, whose curvature is a dense matrix
 _LEAST_OFF = 0.25  # a rate that only the last change time leaves unused is not switched
 _LEAST_CONTRAST = 5  # of a slab's scale with a spike's
@@ -72,13 +72,25 @@ class _Switches:
         self.likelihood = [x.elements for x in self.target.terms if x.role is Role.LIKELIHOOD]
         self.unclaimed = set(choice.discrete())
         self.order = toposort(self.likelihood)
-        self.masks = {
-            x: mask
-            for x, mask in live_elements(self.target).items()
-            if x in self.unknowns
-            and all(map(self._is_indicator, inputs_of([mask])))
-            and _has_draws(self.unknowns[x])
+        indicators = [x for x in self.unknowns if self._is_indicator(x)]
+        self.masks = self._masks(indicators)
+        # A change time or a vector of labels may blur what a plain indicator does.
+        plain = [x for x in indicators if self._options([x]) <= _PLAIN_OPTIONS]
+        blurred = [
+            x for x in self.masks if self._options(inputs_of([self.masks[x]])) > _MOST_OPTIONS
+        ]
+        if blurred and plain:
+            clearer = self._masks(plain)
+            self.masks |= {x: clearer[x] for x in blurred if x in clearer}
+
+    def _masks(self, indicators: list[Node]) -> dict[Node, Node]:
+        masks = live_elements(self.target, indicators) if indicators else {}
+        return {
+            x: y for x, y in masks.items() if x in self.unknowns and _has_draws(self.unknowns[x])
         }
+
+    def _options(self, indicators: Iterable[Node]) -> int:
+        return math.prod(len(each) for x in indicators for each in _values(self.unknowns[x]))
 
     def _is_indicator(self, x: Node) -> bool:
         unknown = self.unknowns.get(x)
@@ -89,6 +101,11 @@ class _Switches:
 
     def _has_parents(self, x: Node) -> bool:
         return bool(self.target.mask(self.unknowns[x].dist.nodes()))
+
+    def _is_nested(self, x: Node) -> bool:
+        """Return whether its prior has a parent that the data reach only through its children."""
+        seen = self.target.mask(self.likelihood)
+        return bool(self.target.mask(self.unknowns[x].dist.nodes()) & ~seen)
 
     def _links(self, gated: list[Node]) -> tuple[list[Node], Node, Node, Array | None]:
         """Return the indicators, a vector for them, the events' live elements, and their owners.
@@ -208,7 +225,10 @@ class _Switches:
             if self._has_parents(x)
         ]
         move = Subsets().replace(gated=len(slabs), owners=owners, finders=finders)
-        self._claim(indicators + slabs, shared, move)
+        if sum(x.size for x in shared) == 1:  # an intercept, whose scale the slabs would blur
+            self._claim(indicators + slabs + shared, [], move)
+        else:
+            self._claim(indicators + slabs, shared, move)
         for x, mask in masks.items():
             for scale in filter(self.unknowns.__contains__, self._multipliers(x)):
                 rescaling = Rescaling().replace(live=mask, states=states)
@@ -242,9 +262,9 @@ class _Switches:
 
     def sub_models(self) -> None:
         """Serve all the rest by one move, or else each set that has its own indicators."""
-        self._serve([x for x in self.masks if not self._has_parents(x)])
+        self._serve([x for x in self.masks if not self._is_nested(x)])
         groups: dict[frozenset[Node], list[Node]] = {}
-        for x in (x for x in self.masks if not self._has_parents(x)):
+        for x in (x for x in self.masks if not self._is_nested(x)):
             groups.setdefault(frozenset(inputs_of([self.masks[x]])), []).append(x)
         for gated in groups.values() if len(groups) > 1 else ():
             self._serve([x for x in gated if x in self.masks])
@@ -255,7 +275,7 @@ class _Switches:
         indicators, states, live, owners = self._links(gated)
         values = [each for x in indicators for each in _values(self.unknowns[x])]
         shared, elements = [], np.arange(len(values))[:, None]
-        if math.prod(map(len, values)) <= _MOST_OPTIONS:
+        if self._options(indicators) <= _MOST_OPTIONS:
             used = self.target.mask(x.total for x in self.target.terms_of(gated))
             shared = self._shared(x for x in self.unknowns if self.target.bits[x] & used)
             live = m.concatenate([live, np.ones(sum(map(self._free_size, shared)), bool)])
@@ -283,7 +303,8 @@ def _is_chance(unknown: Unknown) -> bool:
     lower, upper = (getattr(unknown.dist.support, end, None) for end in ("lower", "upper"))
     if lower is None or upper is None:
         return False
-    return bool(np.all(np.asarray(as_node(upper) - lower) <= 1))
+    width = as_node(upper) - lower
+    return width.is_constant and bool(np.all(width.attr <= 1))
 
 
 def _is_plain(unknown: Unknown) -> bool:
