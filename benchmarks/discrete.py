@@ -100,4 +100,4 @@ if __name__ == "__main__":
             f"{name}: ppmh ESS {ess:.0f} in {warm:.2f} s ({cold:.2f} s with compiling), "
             f"PyMC ESS {peer_ess:.1f} in {seconds:.1f} s, ratio {ratios[-1]:.0f}"
         )
-    sys.exit(min(ratios) < WANTED)
+    sys.exit(int(min(ratios) < WANTED))

@@ -152,6 +152,17 @@ def more_coefficients_than_slots():
     return case
 
 
+def exact_quadratic_with_an_intercept():
+    z, b = pm.Bernoulli("z", 0.4, shape=3), pm.Normal("b", 0, 2, shape=3)
+    pm.Normal("y", pm.Normal("a") + DESIGN @ (z * b), 1, observed=RESPONSE)
+
+    def prior(rng, n):
+        reals = {"b": rng.normal(0, 2, (n, 3)), "a": rng.normal(size=n)}
+        return {"z": (rng.random((n, 3)) < 0.4).astype(int), **reals}
+
+    return _using(prior, lambda z, b, a: bell(RESPONSE - a[:, None] - (z * b) @ DESIGN.T), Subsets)
+
+
 def non_centred_slab():
     z, scale = pm.Bernoulli("z", 0.7, shape=3), pm.LogNormal("scale", 0, 0.5)
     pm.Normal("y", DESIGN @ (z * scale * pm.Normal("b", shape=3)), 1, observed=RESPONSE)
@@ -217,6 +228,7 @@ STARTS = [
     field_with_an_unknown_coupling,
     slab_with_an_unknown_scale,
     more_coefficients_than_slots,
+    exact_quadratic_with_an_intercept,
     non_centred_slab,
     narrow_spike,
     sub_models,

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from monte_carlo import assert_mean
+from monte_carlo import assert_mean, assert_moments
 from scipy import special, stats
 
 import ppmh as pm
@@ -179,8 +179,15 @@ def check_regression(draws):
 @pytest.mark.parametrize("form", EFFECTS)
 def test_rival_predictors_with_vague_slabs(form):
     model = regression(pm, form)
-    assert moves(model) == ["Subsets", "Hamiltonian"]
+    assert moves(model) == ["Subsets"]
     check_regression(posterior(model))
+
+
+def test_a_coefficient_without_an_indicator_moves_too():
+    with pm.Model() as model:
+        z, b = pm.Bernoulli("z", 0.5), pm.Normal("b", 0, 10, shape=2)
+        pm.Normal("y", b * pm.math.stack([1, z]), 1, observed=[2.0, 2.0])
+    assert_moments(posterior(model)["b"][..., 0], 2 / 1.01, 1 / 1.01)
 
 
 def test_a_narrow_spike():
@@ -211,6 +218,26 @@ def check_rates(draws):
 
 def test_sub_models_with_vague_priors():
     check_rates(posterior(one_rate_or_two(pm)))
+
+
+def test_slabs_that_scale_with_the_noise():
+    with pm.Model() as model:
+        z, noise = pm.Bernoulli("z", 0.5), pm.HalfNormal("noise", 2)
+        mean = pm.math.switch(z, pm.Normal("a", 0, 100 * noise), pm.Normal("b", 0, 300 * noise))
+        pm.Normal("y", mean, noise, observed=COUNTS[0] - COUNTS[0].mean())
+    assert_mean(posterior(model)["z"], 0.75)
+
+
+def test_whether_there_is_a_change_at_an_unknown_time():
+    times = np.arange(60)
+    y = np.random.default_rng(3).normal(times > 30, 1)
+    with pm.Model() as model:
+        later = times > pm.DiscreteUniform("t", 0, 58)
+        pm.Normal("y", pm.Bernoulli("z", 0.5) * pm.Normal("d", 0, 300) * later, 1, observed=y)
+    steps = (times > times[:, None]) * 300  # the last is no change
+    logs = [stats.multivariate_normal.logpdf(y, cov=np.eye(60) + np.outer(x, x)) for x in steps]
+    odds = special.logsumexp(logs[:-1]) - np.log(59) - logs[-1]
+    assert_mean(posterior(model)["z"], special.expit(odds))
 
 
 CASES = {

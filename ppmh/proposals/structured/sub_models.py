@@ -20,6 +20,7 @@ from ppmh.proposals.structured.switching import Switching
 from ppmh.target.point import Point
 
 _MOST_TRIES = 32
+_FAR = 8  # standard deviations, from where no jump is accepted
 _MOST_SPREAD = 100  # coordinates whose fit is refined
 _DRAWS_PER_COORDINATE = 10  # at which a sub-model's draws weigh as much as its curvature
 
@@ -169,6 +170,19 @@ class SubModels(Switching):
         tuner[self.centres], tuner[self.log_volumes] = centres, volumes
         tuner[self.roots], tuner[self.inverses] = roots, inverses
 
+    def _gather(self, tuner: Tuner, window: Window, centres: Array, covariances: Array) -> None:
+        """Move chains to the centre of their sub-model if they linger far from it and far below."""
+        positions, chosen = window["position"][:, -1], window["chosen"][:, -1]
+        live, own = self.units.live[self.all, chosen], centres[self.all, chosen]
+        variances = np.einsum("...ii->...i", covariances[self.all, chosen])
+        is_far = live & (np.square(positions[:, self.places] - own) > _FAR**2 * variances)
+        if is_far.any():
+            moved = np.where(live & is_far.any(-1, keepdims=True), own, positions[:, self.places])
+            moved = moved.reshape(len(moved), -1)[:, self.slots]
+            surface = Surface(tuner, self.coordinates, self.probes())
+            is_better = surface(moved)[0] > surface(positions)[0]
+            surface(np.where(is_better[:, None], moved, positions))
+
     def _blend(self, window: Window, centres: Array, covariances: Array) -> None:
         """Move each fit towards the moments of its draws, which see skew and steps."""
         for unit, option in np.ndindex(centres.shape[:2]):
@@ -189,6 +203,7 @@ class SubModels(Switching):
             centres = self._climb(tuner, modes, covariances)
             self._install(tuner, centres, covariances)
             window = yield length
+            self._gather(tuner, window, centres, covariances)
             self.path.pool(tuner)
         for length in (100, 150, 50):
             self._blend(window, centres, covariances)

@@ -107,6 +107,11 @@ class _Switches:
         seen = self.target.mask(self.likelihood)
         return bool(self.target.mask(self.unknowns[x].dist.nodes()) & ~seen)
 
+    def _is_non_centred(self, x: Node) -> bool:
+        _, scale = self.unknowns[x].dist.location_scale() or (x, x)
+        is_standard = scale.is_constant and np.all(scale.attr == 1)
+        return bool(is_standard and x.size > 1 and self._multipliers(x))
+
     def _links(self, gated: list[Node]) -> tuple[list[Node], Node, Node, Array | None]:
         """Return the indicators, a vector for them, the events' live elements, and their owners.
 
@@ -262,9 +267,13 @@ class _Switches:
 
     def sub_models(self) -> None:
         """Serve all the rest by one move, or else each set that has its own indicators."""
-        self._serve([x for x in self.masks if not self._is_nested(x)])
+        nested = {x for x in self.masks if self._is_nested(x)}
+        for x in filter(self._is_non_centred, self.masks):
+            nested |= {x, *self._multipliers(x)}
+        flat = [x for x in self.masks if x not in nested]  # no normal fit suits a funnel
+        self._serve(flat)
         groups: dict[frozenset[Node], list[Node]] = {}
-        for x in (x for x in self.masks if not self._is_nested(x)):
+        for x in filter(self.masks.__contains__, flat):
             groups.setdefault(frozenset(inputs_of([self.masks[x]])), []).append(x)
         for gated in groups.values() if len(groups) > 1 else ():
             self._serve([x for x in gated if x in self.masks])
