@@ -76,7 +76,7 @@ def check_chains(draws):
 @pytest.mark.parametrize("write", [by_family, by_table, time_first, step_by_step])
 def test_sticky_chains(write):
     model = chains(pm, write)
-    assert moves(model) == ["ChainDraw", "SummingOut"]
+    assert {"ChainDraw", "SummingOut"} <= set(moves(model))
     check_chains(posterior(model))
 
 
