@@ -12,6 +12,7 @@ from ppmh.proposals.tied.sets import SetProposal, of_colour
 from ppmh.target.point import Point
 
 _EVEN_SHARE = 0.2  # of the candidates, since other unknowns may change the states' weights
+_MODULUS = 1021  # keeps a hash exact as a float
 _BARRIER = 1e12  # in the log ratio
 
 
@@ -38,9 +39,11 @@ class Listed(SetProposal):
         states = np.pad(self.states, padding)
         # A state is looked up by a hash, in whose order the list is kept.
         self.hashing = np.random.default_rng(0).integers(2**36, size=states.shape[1])
-        hashes = np.where(log_weights > -np.inf, (states * self.hashing) @ members.T, np.inf)
+        hashes = (states % _MODULUS * self.hashing) @ members.T
+        hashes = np.where(log_weights > -np.inf, hashes, np.inf)
         order = np.argsort(hashes, axis=0)
         self.hashes, log_weights = (np.take_along_axis(x, order, 0) for x in (hashes, log_weights))
+        log_weights[:-1][self.hashes[:-1] == self.hashes[1:]] = -np.inf  # only the last is found
         owners = members.argmax(axis=0).ravel()
         self.table = np.take_along_axis(states, order[:, owners], 0)
         weights, is_listed = np.exp(log_weights - log_weights.max(axis=0)), log_weights > -np.inf
@@ -57,7 +60,7 @@ class Listed(SetProposal):
         sets, colour, current = self.sets, self.colour(noise, turn), self.values(point)
         own = of_colour(sets.by_slot(np.arange(self.members.shape[0]), 0), colour)
         slots = of_colour(sets.slots, colour)
-        hashes = sets.gathered(current * self.hashing, slots)
+        hashes = sets.gathered(current % _MODULUS * self.hashing, slots)
         drawn = found = as_node(np.zeros(sets.width, INT))
         for level in range(self.depth):  # both are binary searches
             halves = self.chances.reshape(2**level, 2, -1, self.chances.shape[1]).sum(axis=2)

@@ -118,8 +118,9 @@ class Moves:
 
     def kinds(self) -> Iterator[tuple[Any, Any, tuple[Any, ...]]]:
         """Yield each kind of proposal, its sets, and its further arguments."""
-        yield JointGibbs, self.whole, (self.lowest, np.maximum(self.widths, 1))
-        yield JointGibbs, self._neighbourhoods(), (self.lowest, np.maximum(self.widths, 1))
+        values = self.lowest, np.maximum(self.widths, 1)
+        yield JointGibbs, self.whole, values
+        yield JointGibbs, self._neighbourhoods(), values
         yield Listed, *self._lists()
         yield Shift, self.directions, (self._share(self.directions),)
         yield Swap, (pairs := self._pairs()), (self._share(pairs),)
@@ -160,7 +161,6 @@ class Moves:
     @cached_property
     def whole(self) -> Any:
         """The groups that are small enough to weigh whole, with what is loosely linked to them."""
-
         logs, most = np.log(np.maximum(self.widths, 1)), self._affordable(_WHOLE_GROUP, 1 / 4)
         most = self._affordable(_PART_OF_A_GROUP, 8) if self.costly else most
         labels = np.full(self.size, -1)
@@ -206,10 +206,8 @@ class Moves:
 
     def _neighbourhoods(self) -> Any:
         """Grow small connected sets around each element, through the ties that it is in."""
-        logs, most = (
-            np.log(np.maximum(self.widths, 1)).tolist(),
-            self._affordable(_PART_OF_A_GROUP, 8),
-        )
+        logs = np.log(np.maximum(self.widths, 1)).tolist()
+        most = self._affordable(_PART_OF_A_GROUP, 8)
         links = self._nonlinear.multiply(self.widths > 1).tocsr()
         links.eliminate_zeros()
         links = links[np.flatnonzero(np.diff(links.indptr) > 1)]
