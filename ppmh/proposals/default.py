@@ -20,6 +20,7 @@ from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.steps.moves import move_across_steps
 from ppmh.proposals.structured.rules import linked_elements, summed_out
 from ppmh.proposals.structured.switches import switched_unknowns
+from ppmh.proposals.tied.carry import carry_counts
 from ppmh.proposals.tied.moves import move_ties
 
 
@@ -84,6 +85,7 @@ RULES: list[Callable[[Choice], None]] = [
     _smooth,
     summed_out,
     _between_components,
+    carry_counts,
 ]
 
 

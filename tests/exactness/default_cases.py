@@ -264,6 +264,21 @@ def labels_counts_and_means():
     return Case(by_rejection(prior, likelihood))
 
 
+@case
+def counts_carried_with_their_rate():
+    counts = pm.Poisson("counts", pm.Gamma("rate", 4, 1), shape=2)
+    pm.Normal("y", counts * pm.Beta("share", 2, 2), 1.5, observed=[1.0, 3.0])
+
+    def prior(rng, n):
+        rate = rng.gamma(4, size=n)
+        return {"rate": rate, "counts": rng.poisson(rate, (2, n)).T, "share": rng.beta(2, 2, n)}
+
+    def likelihood(counts, share, **_):
+        return bell((counts * share[:, None] - [1.0, 3.0]) / 1.5)
+
+    return Case(by_rejection(prior, likelihood))
+
+
 def two_bumps(rng, first, second):
     return np.where(rng.random(first.shape) < 0.3, first, second)
 

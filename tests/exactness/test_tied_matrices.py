@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from exactness import faults, tied_cases
+from exactness import default_cases, faults, tied_cases
 from exactness.discrete_cases import check_matrix
+from exactness.exact_starts import check_exact_starts
 
 from ppmh import math as m
-from ppmh.proposals.tied import redraw, shift
+from ppmh.proposals.tied import carry, redraw, shift
 from ppmh.proposals.tied.sets import ColouredSets, SetProposal
 
 
@@ -61,3 +62,9 @@ def test_a_matrix_shows(fault, build, monkeypatch):
     fault(monkeypatch)
     with pytest.raises(AssertionError, match="the law changed"):
         check_matrix(build)
+
+
+def test_exact_starts_show_counts_that_are_carried_one_way_only(monkeypatch):
+    monkeypatch.setattr(carry, "_gain", lambda before, after, _: m.floor(after - before))
+    with pytest.raises(AssertionError, match="the law changed"):
+        check_exact_starts(default_cases.counts_carried_with_their_rate)

@@ -105,6 +105,20 @@ def test_a_chain_whose_states_confine_counts():
         assert_mean(fit()["z"][..., 0], 3 / (3 + np.e))
 
 
+def test_an_n_mixture_with_large_counts():
+    rng = np.random.default_rng(3)
+    y = rng.binomial(rng.poisson(80, 20)[:, None], 0.3, (20, 3))
+    with pm.Model():
+        n = pm.Poisson("n", pm.Uniform("rate", 30, 200), shape=20)
+        pm.Binomial("y", n[:, None], pm.Uniform("p"), observed=y)
+        posterior = fit()
+    rate, p, k = np.linspace(30, 200, 341)[1::2], np.linspace(0, 1, 801)[1::2], np.arange(330)
+    seen = stats.binom.pmf(y[..., None, None], k[:, None], p).prod(axis=1)
+    mass = special.softmax(np.log(stats.poisson.pmf(k, rate[:, None]) @ seen + 1e-300).sum(axis=0))
+    assert_mean(posterior["rate"], mass.sum(axis=1) @ rate)
+    assert_mean(posterior["p"], mass.sum(axis=0) @ p)
+
+
 def test_labels_that_must_all_differ():
     y, (i, j) = np.array([0.5, 3.0, 2.0, 2.5, 1.0]), np.triu_indices(5, 1)
     with pm.Model():
