@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import Node, as_node, loop
+from ppmh.graph import Node, as_node
+from ppmh.graph.control import loop_while
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
 
 _STIRLING_FROM = 1e4  # shapes at which one term of the series is exact
-_REACH, _HALVINGS, _NEWTON_STEPS = 20.0, 18, 2  # of asinh(z); each Newton step doubles the digits
+_LAST_STEP, _ROUNDING = 1e-6, 1e-14  # of the inverse, whose error is then that step's square
+_MOST_STEPS = 750  # it takes about five, and one more for each factor e that a shape is below 1
 
 
 def log_density(shape: Node, offset: Node) -> Node:
@@ -69,13 +71,12 @@ class Curve:
         return value, slope
 
     def inverse(self, value: Node) -> Node:
-        def halve(index: Node, state: list[Node]) -> list[Node]:
-            middle, reach = state
-            is_low = self.at(m.sinh(middle))[0] < value
-            return [middle + m.where(is_low, reach, -reach), 0.5 * reach]
+        """Newton's method converges from anywhere, as the curve steepens only towards its ends."""
 
-        z = m.sinh(loop(_HALVINGS, [np.zeros(value.shape), _REACH / 2], halve)[0])
-        for _ in range(_NEWTON_STEPS):
-            reached, slope = self.at(z)
-            z += (value - reached) / slope
-        return z
+        def improve(_: Node, state: list[Node]) -> list[Node]:
+            reached, slope = self.at(z := state[1])
+            step = (value - reached) / slope
+            is_far = abs(step) > _LAST_STEP + _ROUNDING * abs(value) / slope
+            return [is_far.any(), z + step / m.maximum(abs(step) / (1 + abs(z)), 1.0)]
+
+        return loop_while(_MOST_STEPS, [True, np.zeros(value.shape)], improve)[1]
