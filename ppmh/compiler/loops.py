@@ -12,7 +12,7 @@ from typing import Any
 from ppmh.compiler import instructions
 from ppmh.compiler.frame import Frame, Memory, element_type
 from ppmh.compiler.host import native_lanes
-from ppmh.compiler.statements import Access, Assign, Buffer, Lookup, Nest, Sweep
+from ppmh.compiler.statements import Access, Assign, Buffer, Item, Lookup, Nest, Sweep
 from ppmh.compiler.values import Value, constant, counting
 
 _LARGEST_WIDE_TOTAL = 128
@@ -86,12 +86,16 @@ class LoopEmitter:
             with self._inlining(depth > 0 or item.extent >= 8 or self.frame.builder.inlines):
                 _repeat(self.frame, item.extent, unroll, lambda index: self._body(item, index))
 
-    @contextmanager
-    def sweeping(self, sweep: Sweep) -> Iterator[None]:
-        """Emit a scan's loop around the items of the `with` block."""
+    def sweep(self, sweep: Sweep, emit: Callable[[Item], None]) -> None:
+        """Emit a scan's loop, with a function that emits any of its items."""
+
+        def step(_: Any) -> None:
+            for item in sweep.items:
+                emit(item)
+
         before, self.unrolled = self.unrolled, sweep.unrolled
-        with counting(self.frame.builder, 0, sweep.count), self._inlining(True):
-            yield
+        with self._inlining(True):
+            _repeat(self.frame, sweep.count, sweep.count == 1, step)
         self.unrolled = before
 
     @contextmanager
@@ -156,9 +160,11 @@ class LoopEmitter:
         write, depth = statement.write, len(self.indices)
         block = write.strides[depth - 1] if depth else write.buffer.size
         memory = self.frame.memory(write.buffer, self.rows)
+        # LLVM drops an addition of -0, but not of 0, and each would delay a scan's next step.
+        is_sum = self.unrolled and statement.combine == "add" and not write.lookups
         for row in range(1 if write.buffer.depth else self.rows):
             start = self._position(Access(write.buffer, 0, write.strides), row)
-            self._fill(memory, start, block, statement.neutral)
+            self._fill(memory, start, block, -0.0 if is_sum else statement.neutral)
 
     def _position(self, access: Access, row: int) -> Any:
         """Return the element's index: an int, a scalar, or a vector if chains differ in it."""

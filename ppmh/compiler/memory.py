@@ -23,6 +23,7 @@ LARGEST_ON_STACK = 16
 _MOST_ROWS = 16  # in one pass of a loop
 # Overlapping multiplies a loop's code, and so the time to compile it.
 _WORK_WORTH_OVERLAPPING, _MOST_OVERLAPPED = 4000, 150
+_DIVISIONS_WORTH_PACKING = 200  # one takes as long for a full register as for half of it
 SLOW_FUNCTIONS = {"exp", "expm1", "log", "log1p", "log1mexp", "softplus", "sigmoid", "tanh"}
 SLOW_FUNCTIONS |= {"power", "constant_power", "gammaln", "psi", "sin", "cos"}
 
@@ -72,7 +73,8 @@ def _rows_at_once(nest: Nest, width: int) -> int:
     products = max((math.prod(s.extents[1:]) for s in row_sums), default=0)
     long = nest.extent * (products + 20 * slow) >= _WORK_WORTH_OVERLAPPING
     if not (long and (slow or products >= 16) and len(statements) <= _MOST_OVERLAPPED):
-        return packed if slow else 1
+        divisions = sum(math.prod(s.extents) for s in statements if s.op in ("divide", "sqrt"))
+        return packed if slow or divisions >= _DIVISIONS_WORTH_PACKING else 1
     rows = min((8 if products >= 48 + slow else 4) * packed, _MOST_ROWS)
     while rows > packed and nest.extent % rows > nest.extent / 16:  # left-over rows go one by one
         rows //= 2

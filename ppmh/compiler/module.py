@@ -58,9 +58,7 @@ def _emit_procedure(module: ir.Module, procedure: Procedure, width: int) -> ir.F
         elif isinstance(item, AddressTable):
             emit_table(frame, item)
         elif isinstance(item, Sweep):
-            with loops.sweeping(item):
-                for inner in item.items:
-                    emit(inner)
+            loops.sweep(item, emit)
         else:
             assert isinstance(item, Nest | Assign)
             loops.emit(item)

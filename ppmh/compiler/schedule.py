@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import cast
 
-from ppmh.compiler.memory import SLOW_FUNCTIONS
+from ppmh.compiler.memory import LARGEST_ON_STACK, SLOW_FUNCTIONS
 from ppmh.compiler.statements import (
     Assign,
     Buffer,
@@ -124,8 +124,11 @@ def _inline(scan: Scan) -> list[Item] | None:
     slow = sum(
         n for n, x in zip(sizes, statements, strict=True) if getattr(x, "op", 0) in SLOW_FUNCTIONS
     )
-    unrolled = sum(sizes) + _SLOW_LENGTH * slow <= _LONGEST_UNROLLED
-    return [*_ordered(scan.before), Sweep(scan.count, items, unrolled), *_ordered(scan.after)]
+    is_narrow = all(n <= LARGEST_ON_STACK for x in statements for n in x.extents)
+    unrolled = is_narrow and sum(sizes) + _SLOW_LENGTH * slow <= _LONGEST_UNROLLED
+    # A loop over the state, even outside the steps, would keep it out of registers.
+    before, after = (Sweep(1, [*_ordered(x)], unrolled) for x in (scan.before, scan.after))
+    return [before, Sweep(scan.count, items, unrolled), after]
 
 
 def schedule(statements: Sequence[Statement]) -> list[Stage]:
