@@ -16,6 +16,7 @@ from ppmh.target.state import StateLayout
 from ppmh.target.target import Target
 
 _PARTIAL_OPS = {"log", "log1p", "sqrt", "power", "arcsin", "arccos"}  # NaN at some finite inputs
+_RULED_OUT = -745.0  # a ratio of prior densities with a lower logarithm rounds to zero
 _BLANKS = {FLOAT: np.finfo(FLOAT).min, INT: np.iinfo(INT).min}  # for unknowns that had no part
 
 
@@ -118,7 +119,7 @@ class NanLog:
                 is_nan &= point[(m.abs(value) < 1e100) & (target.rewritten(inside) == value)].all()
         for term in terms:
             if term.role is Role.PRIOR:
-                is_nan &= point[term.total] != -np.inf
+                is_nan &= ~(point[term.total] - before[term.total] < _RULED_OUT)
         none_yet = before[self.count] == 0
         values = {self.first[unknown.name]: point[unknown.value] for unknown in involved}
         return {

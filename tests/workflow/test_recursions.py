@@ -167,3 +167,19 @@ def test_a_diffusion_takes_its_variables_as_arguments():
     with pm.Model(), pytest.raises(ValueError, match="sde_fn uses pull"):
         pull = pm.Normal("pull")
         pm.EulerMaruyama("x", 1, lambda x: (pull * x, 1), (), init_dist=pm.Normal.dist(), steps=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_underflow_where_the_prior_has_no_mass_is_no_fault():
+    """Warm-up's first paths fly so far that this filter divides zero by zero."""
+    y = np.random.default_rng(1).normal(np.repeat([3, 9, 3, 9], 25))
+    with pm.Model():
+        means = pm.Normal("low", 3, 1) + pm.LogNormal("gap", 2, 0.3) * np.arange(2)
+
+        def step(chances, y):
+            joint = chances * pm.math.exp(-0.5 * (y - means) ** 2)
+            return 0.05 + 0.9 * joint / joint.sum(), pm.math.log(joint.sum())
+
+        pm.Potential("fit", pm.scan(step, [0.5, 0.5], y)[1].sum())
+        low = pm.sample(**OPTIONS).posterior["low"]
+    assert abs(low.mean() - y[y < 6].mean()) < low.std()
