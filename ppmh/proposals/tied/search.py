@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,28 @@ from ppmh.proposals.tied.ties import STEEP, Ties, Values
 _MOST_ROUNDS = 200
 _EFFORTS = (0.05, 0.3, 1.0)  # of listing, in each search for a start
 _STRICT = 1e-4  # stands for the gap in a strict inequality
-_MOST_BRANCHES = 2000
+_MOST_BRANCHES, _SOLVED_AT_ONCE = 2000, 1000
+
+
+def _short_step(matrix: Any, room: Array, rng: np.random.Generator) -> Array:
+    """Return small whole numbers x with `matrix @ x <= room`, or zeros if none are found."""
+    from scipy import optimize, sparse
+
+    both = sparse.hstack([matrix, -matrix])  # of the rises, and of the falls
+    # For plain sums and margins, the answer in real numbers is whole anyway.
+    for is_whole in (False, True) if len(room) else ():
+        found = optimize.milp(
+            1 + rng.random(both.shape[1]),
+            constraints=optimize.LinearConstraint(both, ub=room),
+            integrality=int(is_whole),
+            options={"mip_rel_gap": 0.9, "node_limit": _MOST_BRANCHES},
+        )
+        if found.x is None:
+            break
+        step = np.subtract(*np.rint(found.x).reshape(2, -1)).astype(int)
+        if is_whole or (matrix @ step <= room).all():
+            return step
+    return np.zeros(matrix.shape[1], int)
 
 
 class Search:
@@ -111,23 +133,15 @@ class Search:
         room = -np.hstack([x.ravel() + gap for x, gap in zip(excesses, gaps, strict=True)])
         matrix = sparse.vstack([x for _, x in upper], format="csr")
         broken = np.isin(self.groups, self.groups[(room < 0) @ abs(matrix) > 0]) & free
-        matrix = matrix[:, np.flatnonzero(broken)]
-        (rows,) = np.nonzero((np.diff(matrix.indptr) > 0) & np.isfinite(room))
-        if not len(rows):
-            return vector
-        from scipy.optimize import LinearConstraint, milp
-
-        both = sparse.hstack([matrix[rows], -matrix[rows]])  # of the rises, and of the falls
-        found = milp(
-            1 + self.rng.random(both.shape[1]),
-            constraints=LinearConstraint(both, ub=room[rows]),
-            integrality=np.ones(both.shape[1]),
-            options={"mip_rel_gap": 0.9, "node_limit": _MOST_BRANCHES},
-        )
-        changes = np.zeros(len(vector), int)
-        if found.x is not None:
-            changes[broken] = np.subtract(*np.rint(found.x).reshape(2, -1))
-        return vector + changes
+        # The solver's time grows faster than the problem, so it gets a few groups at a time.
+        batches = np.cumsum(np.bincount(self.groups, broken))[self.groups] // _SOLVED_AT_ONCE
+        matrix, vector = matrix.tocsc(), vector.copy()
+        for batch in np.unique(batches[broken]):
+            (columns,) = np.nonzero(broken & (batches == batch))
+            part = matrix[:, columns].tocsr()
+            (rows,) = np.nonzero((np.diff(part.indptr) > 0) & np.isfinite(room))
+            vector[columns] += _short_step(part[rows], room[rows], self.rng)
+        return vector
 
     def listed(self, vector: Array, free: Array, effort: float) -> Array:
         """Return the vector with a likely state in each group that is small enough to list."""
@@ -146,8 +160,8 @@ class Search:
         chosen = free & (ties.tied | ties.leading)
         for effort in _EFFORTS:
             (vector,) = self.varied(vector, chosen[None], free, 1)
-            vector, factors = self.mend(vector, free, 2)
-            for leap in (partial(self.listed, effort=effort), self.nearest):
+            (factors,) = self.factors(vector[None])
+            for leap in (self.nearest, partial(self.listed, effort=effort)):
                 if (chosen := self._broken(factors) & free).any():
                     vector, factors = self.mend(leap(vector, chosen), free, 8)
             chosen = self._broken(factors) & free
