@@ -14,7 +14,7 @@ from ppmh.proposals.structured.hidden_chain import ChainDraw, HiddenChain
 from ppmh.proposals.structured.sub_models import SubModels
 from ppmh.proposals.structured.subsets import NarrowSpikes, Rescaling, Subsets
 from ppmh.proposals.structured.summing_out import SummingOut
-from ppmh.proposals.structured.switching import OffSummedOut
+from ppmh.proposals.structured.switching import OffSummedOut, _Path
 
 CHANGED = "the law changed"
 TABLE = np.array([[0.7, 0.1, 0.2], [0.0, 0.6, 0.4], [0.3, 0.3, 0.4]])
@@ -273,6 +273,7 @@ def _without_hastings(kind, method):
         (_without_hastings(Rescaling, "propose"), non_centred_slab),
         (_without_hastings(NarrowSpikes, "jump"), narrow_spike),
         (_without_hastings(SubModels, "jump"), sub_models),
+        (_without_hastings(_Path, "propose"), narrow_spike),
     ],
 )
 def test_exact_starts_show(fault, build, monkeypatch):

@@ -270,6 +270,14 @@ def test_a_checkpoint_gives_the_same_draws(name, tmp_path):
     np.testing.assert_equal(resumed, whole)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_one_chain_with_any_length_of_warm_up(name):
+    model = CASES[name][0](pm)
+    for tune in (0, 1, 11, 45):
+        draws = posterior(model, draws=30, tune=tune, chains=1, compute_convergence_checks=False)
+        assert any(x.std(axis=1).any() for x in draws.values())
+
+
 def test_labels_and_change_times_switch_nothing_off():
     with pm.Model() as model:
         means, time = pm.Normal("means", shape=2), pm.DiscreteUniform("time", 0, 19)
