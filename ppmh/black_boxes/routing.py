@@ -13,7 +13,7 @@ import numpy as np
 
 from ppmh._threads import single_threaded
 from ppmh.black_boxes import transport
-from ppmh.black_boxes.box import BoxCall, BoxGradient
+from ppmh.black_boxes.box import BoxCall
 from ppmh.black_boxes.gradient_check import check_gradient
 from ppmh.black_boxes.pool import Processes, SharedCalls
 from ppmh.compiler import Machine
@@ -66,7 +66,7 @@ class _ExecutorCalls(Callback):
 class _CheckedFirst(Callback):
     """Checks a gradient at the first point, and at the next few if that was inconclusive."""
 
-    def __init__(self, gradient: BoxGradient, calls: Callback) -> None:
+    def __init__(self, gradient: BoxCall, calls: Callback) -> None:
         self.gradient, self.calls = gradient, calls
         self._checks_left = _MOST_CHECKS
         self._last: list[Array] = []

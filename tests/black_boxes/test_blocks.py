@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import arviz as az
 import numpy as np
 import pytest
-from monte_carlo import assert_mean, assert_moments
+from monte_carlo import assert_mean, assert_moments, assert_quantiles
 from scipy import special, stats
 
 import ppmh as pm
@@ -226,3 +226,13 @@ def test_too_many_unknowns_are_named_before_warm_up():
 def test_bad_declarations(options, error, message):
     with pm.Model(), pytest.raises(error, match=message):
         pm.BlackBox(np.add, pm.Normal("x", shape=4), np.ones(3), **options)
+
+
+def test_both_arms_of_a_product_that_alone_is_identified():
+    """In the coordinates of its bounds, the ridge is thin and turns a corner."""
+    with pm.Model():
+        a, b = pm.Uniform("a", 0, 1), pm.Uniform("b", 0, 1)
+        product = pm.BlackBox(lambda a, b: np.log(a * b), a, b, vectorized=True)
+        pm.Normal("y", product, 0.02, observed=-4)
+        share = np.log(sample().posterior["a"].values) / -4
+    assert_quantiles(share, lambda level: level, (0.03, 0.5, 0.97))

@@ -77,17 +77,17 @@ def rows_tied_by_their_prior():
 @case
 def slices_in_separate_boxes():
     """Groups of two sizes, one of which has a restriction that spares its box."""
-    x = pm.Exponential("x", 1, shape=4)
+    x, seen = pm.Exponential("x", 1, shape=6), np.r_[SEEN, 0.5, 0.7]
     pm.Potential("limit", pm.math.switch(x[2] < 1, 0, -np.inf))
-    boxes = [(curve, x[:2]), (np.sqrt, x[2]), (np.log1p, x[3])]
+    boxes = [(curve, x[:2]), *((np.sqrt, x[at]) for at in range(2, 6))]
     levels = pm.math.stack([pm.BlackBox(*each, vectorized=True) for each in boxes])
-    pm.Normal("y", levels, 0.6, observed=SEEN)
+    pm.Normal("y", levels, 0.6, observed=seen)
 
     def likelihood(x):
-        levels = np.column_stack([curve(x[:, :2]), np.sqrt(x[:, 2]), np.log1p(x[:, 3])])
-        return (x[:, 2] < 1) * bell((levels - SEEN) / 0.6)
+        levels = np.column_stack([curve(x[:, :2]), np.sqrt(x[:, 2:])])
+        return (x[:, 2] < 1) * bell((levels - seen) / 0.6)
 
-    exact = by_rejection(lambda rng, n: {"x": rng.exponential(size=(n, 4))}, likelihood)
+    exact = by_rejection(lambda rng, n: {"x": rng.exponential(size=(n, 6))}, likelihood)
     return Case(exact, adapted=lambda plan, _: len(layers_of(plan)) == 2)
 
 

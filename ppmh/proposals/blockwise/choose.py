@@ -43,9 +43,11 @@ def _separate(target: Target, variables: list[Node]) -> list[list[Node]]:
 
 
 def _gains(grouping: Grouping) -> bool:
-    """Groups that share a term may be tightly correlated, which a joint fit of few can follow."""
+    """A joint fit of few unknowns follows their bends, and the correlations between groups."""
     if grouping.count < 2 or any(map(rows_of, grouping.boxes)):
         return grouping.count > 1
+    if grouping.count <= MOST_SEPARATE_FITS and grouping.block.size <= FEW:
+        return False
     patterns = [linked for parts in grouping.parts.values() for _, linked in parts]
     few = FEW if grouping.count > MOST_SEPARATE_FITS else MANY
     return grouping.block.size > few or not colouring(patterns, grouping.count).any()

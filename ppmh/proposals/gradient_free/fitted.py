@@ -44,10 +44,12 @@ class Fitted(AdaptiveWalk):
     kinds: tuple[int, ...] = _KINDS
     modes: list[VisitedMode]  # the newest first
     is_exact: bool  # whether the latest fit matched the log-density at every candidate
+    is_thin: bool  # whether it followed a thin, curved ridge, and not exactly
 
     def setup(self, block: Block) -> None:
         super().setup(block)
         self.surrogate = Surrogate(block)
+        self.passes = block.setting(1)
         self.walk_share = block.setting(1.0)
         self.independent_share = block.setting(0.0)  # of the other moves
         self.too_light = block.setting(np.inf)  # a log of target over fit at which leaps fail
@@ -93,14 +95,15 @@ class Fitted(AdaptiveWalk):
 
     def warm_up(self, tuner: Tuner) -> Schedule:
         run = copy.copy(self)  # a compiled proposal serves many runs, each with its own fit
-        run.modes, run.is_exact = [], False
+        run.modes, run.is_exact, run.is_thin = [], False, False
         return super(Fitted, run).warm_up(tuner)
 
     def draws_needed(self, tuner: Tuner, history: History) -> float:
         if self.is_exact:
             return super().draws_needed(tuner, history)
         least, each = settings.FIT_DRAWS
-        return (least + each * self.block.size) / (2 if history.noisy else 1)
+        needed = (least + each * self.block.size) / (2 if history.noisy else 1)
+        return needed * (settings.THIN_EFFORT if self.is_thin else 1)
 
     def refit(self, tuner: Tuner, history: History, effective: float, last: bool) -> None:
         walk = tuner[self.factor]
@@ -113,6 +116,10 @@ class Fitted(AdaptiveWalk):
         if not history.noisy:  # or else an excess is luck, which no move cures
             usual = np.quantile(fit.log_ratios(), settings.USUAL)
             tuner[self.too_light] = usual + settings.TOLERATED_EXCESS
+        # Chains enter and leave the part of a thin ridge beyond the fit too seldom for their
+        # effective draws to show it, so both warm-up and each draw take more candidates there.
+        self.is_thin = fit.gain > settings.THIN and not fit.is_exact
+        tuner[self.passes] = settings.THIN_EFFORT if last and self.is_thin else 1
         tuner[self.log_angle] = settled(history, "log_angle")
 
         # Each kind of move has a least share, which is larger while warm-up is still trying them.

@@ -36,6 +36,7 @@ class SurrogateFit:
     image: tuple[Array, Array]  # `map.forward(draws)`
     map_parameters: int = 0
     is_exact: bool = False  # whether it matched the log-density at every candidate
+    gain: float = 0.0  # in mean log-density, over one plain component
 
     def log_density(self, positions: Array) -> Array:
         mapped, jacobians = self.image if positions is self.draws else self.map.forward(positions)
@@ -70,17 +71,18 @@ def fit_surrogate(
     centre, scale = draws.mean(axis=0), np.linalg.norm(walk, axis=1)
     plain = TransportMap.standardising(centre, scale)
     rough = StudentComponent(np.zeros(size), walk / scale[:, None], students.most_freedom(1))
-    fit, curved = SurrogateFit(plain, [rough], draws, heights, plain.forward(draws)), False
+    fit = SurrogateFit(plain, [rough], draws, heights, plain.forward(draws))
     enough = np.ptp(draws, axis=0).all() and effective > settings.DRAWS_PER_UNKNOWN * (size + 2)
     quadratic = fit_quadratic(history, plain)
     if enough and not (quadratic and quadratic.is_exact):  # a map could only spoil that
-        fit, curved = _best_fit(fit, outermost, history.leaders.sum(), effective)
+        fit = _best_fit(fit, outermost, history.leaders.sum(), effective)
         quadratic = fit_quadratic(history, fit.map) if len(fit.parts) == 1 else None
     if quadratic:
         on_trial = not last and effective < 2 * coefficients(size)
         _blend(fit, quadratic, effective, settings.TRIAL_WEIGHT if on_trial else 0.0)
     # A defensive component (Hesterberg, 1995) bounds the harm of a wrong map.
     fit.parts.append(StudentComponent(centre, walk, settings.TAIL_FREEDOM, settings.DEFENCE, False))
+    curved = fit.gain > settings.CURVED
     history.follow(tips if curved and not (last or history.noisy) else tips[:0])
     if enough and not (history.noisy or fit.is_exact):  # with noise, an excess is only luck
         fit.parts.append(extra.patch(fit.image[0], fit.log_ratios(), effective))
@@ -93,10 +95,8 @@ def fit_surrogate(
     return fit
 
 
-def _best_fit(
-    rough: SurrogateFit, outermost: Array, chains: int, effective: float
-) -> tuple[SurrogateFit, bool]:
-    """Choose a map, and add components while they pay. Also return whether the fit is curved."""
+def _best_fit(rough: SurrogateFit, outermost: Array, chains: int, effective: float) -> SurrogateFit:
+    """Choose a map, and add components while they pay."""
 
     def score(fit: SurrogateFit) -> float:
         mean = np.nan_to_num(fit.fair_log_densities(effective).mean(), nan=-np.inf)
@@ -119,7 +119,7 @@ def _best_fit(
     best = max(singles, key=score)
     # A map that was fitted across several modes distorts each, so the plain one competes too.
     best = max(map(grown, [best] if best is singles[0] else [best, singles[0]]), key=score)
-    return best, score(best) > score(singles[0]) + settings.CURVED
+    return replace(best, gain=score(best) - score(singles[0]))
 
 
 def _blend(fit: SurrogateFit, quadratic: QuadraticFit, effective: float, least: float) -> None:
