@@ -68,7 +68,7 @@ def test_calls_grow_in_proportion_to_the_subjects(form):
                 own = apart if form == "variables" else pm.Normal("x", shape=count)
                 levels = pm.math.stack([pm.BlackBox(box, x, vectorized=True) for x in own])
             pm.Normal("y", pm.Deterministic("level", levels), 0.5, observed=seen)
-            result = sample()
+            result = sample(mode_search=False)
         assert_moments(result.posterior["level"], 0.8 * seen, 0.2)
         return box.count / count / float(az.ess(result)["level"].min())
 
