@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import ppmh as pm
 from ppmh.graph import gradient, placeholder
+from ppmh.proposals.gradient_free.surrogate import student_mixture
 
 pytestmark = pytest.mark.filterwarnings("error::ppmh.ConvergenceWarning")
 SHORT = {"draws": 20, "tune": 60, "compute_convergence_checks": False}
@@ -236,3 +237,10 @@ def test_both_arms_of_a_product_that_alone_is_identified():
         pm.Normal("y", product, 0.02, observed=-4)
         share = np.log(sample().posterior["a"].values) / -4
     assert_quantiles(share, lambda level: level, (0.03, 0.5, 0.97))
+
+
+def test_a_component_on_one_repeated_draw_fails_as_warm_up_expects():
+    draws = np.r_[np.random.default_rng(1).normal(size=(100, 2)), np.full((64, 2), 8.0)]
+    stuck = np.arange(164) >= 100
+    with np.errstate(all="ignore"), pytest.raises(np.linalg.LinAlgError):
+        student_mixture.fit(draws, np.array([stuck, ~stuck], float), 3)

@@ -105,7 +105,10 @@ def _best_fit(rough: SurrogateFit, outermost: Array, chains: int, effective: flo
     def grown(fit: SurrogateFit) -> SurrogateFit:
         for _ in range(1, settings.MOST_FITTED):
             shares = students.split(fit.image[0], fit.parts, chains)
-            wider = replace(fit, parts=students.fit(fit.image[0], shares, settings.EM_ROUNDS))
+            try:
+                wider = replace(fit, parts=students.fit(fit.image[0], shares, settings.EM_ROUNDS))
+            except np.linalg.LinAlgError:
+                break
             if score(wider) <= score(fit):
                 break
             fit = wider

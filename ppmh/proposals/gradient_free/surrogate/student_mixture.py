@@ -103,6 +103,8 @@ def fit(draws: Array, shares: Array, rounds: int) -> list[StudentComponent]:
     size, pulls = draws.shape[1], np.ones_like(shares)
     for _ in range(rounds):
         totals = shares.sum(axis=1)
+        if not np.isfinite(totals).all():
+            raise np.linalg.LinAlgError("A component has shrunk onto one repeated draw.")
         kept = totals >= min(settings.NEIGHBOURS * (size + 2), totals.max())
         parts = [
             _with_best_tails(from_draws(draws, share * pull, share.sum(), 2), draws, share)
