@@ -119,7 +119,9 @@ class Fitted(AdaptiveWalk):
         # Chains enter and leave the part of a thin ridge beyond the fit too seldom for their
         # effective draws to show it, so both warm-up and each draw take more candidates there.
         self.is_thin = fit.gain > settings.THIN and not fit.is_exact
-        tuner[self.passes] = settings.THIN_EFFORT if last and self.is_thin else 1
+        if last and self.is_thin:
+            matching = history.iterations // settings.USUAL_DRAWS  # to cost what warm-up did
+            tuner[self.passes] = min(max(matching, settings.THIN_EFFORT), settings.MOST_PASSES)
         tuner[self.log_angle] = settled(history, "log_angle")
 
         # Each kind of move has a least share, which is larger while warm-up is still trying them.

@@ -77,7 +77,8 @@ NEGLIGIBLE = 10.0  # log of the mass, below the bulk's, at which a mode that cha
 # Thin, curved tails
 CURVED = 0.5  # a gain in mean log-density over one plain component, which marks such a shape
 THIN = 2.0  # that gain on a ridge some ten times thinner than its bend
-THIN_EFFORT = 4  # times the usual draws in warm-up there, and candidates per draw after it
+THIN_EFFORT = 4  # times the usual draws in warm-up there, and the fewest candidates per draw
+USUAL_DRAWS, MOST_PASSES = 1000, 12  # per chain, and candidates per draw after a long warm-up
 OUTERMOST = 15  # draws at each end of each axis, which thinning would drop
 ADVANCE = 0.02  # in sds: less than this, an end is only filling in towards a wall
 LATELY = 0.7  # of warm-up so far: an end that has not advanced since then is closed
