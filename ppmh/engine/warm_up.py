@@ -165,15 +165,22 @@ class WarmUp:
         if self.sweeps < settings.WORTH_A_TRIAL or self.tune is not None or layout.boxes:
             return
         work = _cost(layout) * max((counts.mean() for counts in self._steps), default=1)
-        tried = int(np.clip(settings.AFFORDABLE / max(work, 1), 1, self.sweeps))
-        chains[plan.sweeps] = tried
-        yield settings.TRIAL_DRAWS
-        chains[plan.sweeps] = 1
-        if (positions := self._positions()) is not None:
+        tried = affordable = int(np.clip(settings.AFFORDABLE / max(work, 1), 1, self.sweeps))
+        while True:
+            chains[plan.sweeps] = tried
+            yield settings.TRIAL_DRAWS
+            chains[plan.sweeps] = 1
+            if (positions := self._positions()) is None:
+                return
             lasting = lasting_correlation(positions, settings.TRIAL_LAG)
             each = lasting ** (1 / (settings.TRIAL_LAG * tried))
-            hopeless = 1 - each < settings.HOPELESS
-            self.sweeps = tried if hopeless else max(self.sweeps, sweeps_per_draw(each, layout))
+            if 1 - each < settings.HOPELESS:
+                self.sweeps = affordable
+                return
+            if lasting < settings.SLOW or tried == settings.MOST_SWEEPS:
+                self.sweeps = max(self.sweeps, sweeps_per_draw(each, layout))
+                return
+            tried = min(4 * tried, settings.MOST_SWEEPS)  # that trial was too short to tell
 
     def _finish(self) -> None:
         with single_threaded(), np.errstate(all="ignore"):

@@ -57,7 +57,8 @@ class Target(Joint):
         """The hard limits of the terms that need no black box."""
         terms = [term.elements for term in self.terms]
         hidden = descendants(toposort(terms), self.boxes) if self.boxes else ()
-        return find_walls([term for term in terms if term not in hidden], self.coordinates)
+        walls = find_walls([term for term in terms if term not in hidden], self.coordinates)
+        return walls if walls and walls.can_be_crossed(self.coordinates, self.settings) else None
 
     def angles(self, coordinates: Sequence[Node]) -> Array:
         """Return where a vector of these coordinates has those that wind round a circle."""

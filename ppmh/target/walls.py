@@ -4,19 +4,20 @@ The density itself is flat at -inf there. That expression has a slope, which sho
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ppmh import math as m
-from ppmh.graph import BOOL, FLOAT, Node, descendants, toposort
+from ppmh.graph import BOOL, FLOAT, Array, Node, descendants, evaluate, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.indexing import CONCATENATE, GATHER
 from ppmh.graph.reductions import SUM
 from ppmh.graph.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE
 
 _FORBIDDING = -1000.0  # users often write a large penalty for -inf
+_SPREADS = (1, 5, 30, 1e3, 1e9)
 _REARRANGING = {BROADCAST, RESHAPE, SLICE, TRANSPOSE, GATHER}
 _LOWER_SIDE = {ew.less: 0, ew.less_equal: 0, ew.greater: 1, ew.greater_equal: 1}
 
@@ -29,6 +30,17 @@ class Walls:
     are_finite: bool  # whether some are only penalties, so that a chain can stand beyond them
     comparisons: set[Node]  # those that make the walls
     gaps: list[Node]  # the distances that those measure, from which `excess` is built
+
+    def can_be_crossed(self, coordinates: Sequence[Node], settings: Mapping[Node, Array]) -> bool:
+        """Look beyond them from near and far. Many of a family's checks hold wherever chains go."""
+        rng = np.random.default_rng(0)
+        for spread in _SPREADS:
+            point = {x: spread * rng.normal(size=x.shape) for x in coordinates}
+            for sign in (1, -1):
+                given = {x: (sign * value).astype(x.dtype) for x, value in point.items()}
+                if evaluate([self.excess], {**settings, **given})[0] > 0:
+                    return True
+        return False
 
 
 def find_walls(terms: Sequence[Node], coordinates: Iterable[Node]) -> Walls | None:

@@ -10,6 +10,7 @@ import ppmh as pm
 from ppmh.proposals.default import default_proposals
 from ppmh.proposals.gradient import settings
 from ppmh.proposals.steps.moves import ElementWalk
+from ppmh.target.build import build_target
 
 pytestmark = pytest.mark.filterwarnings("error::ppmh.ConvergenceWarning")
 switch, T = pm.math.switch, np.arange(1990.0, 2020.0)
@@ -116,6 +117,13 @@ def test_a_thin_gap_does_not_shorten_the_steps_along_it():
         result = sample()
     assert_moments(result.posterior["x"][..., 0], 1.5, 7 / 8)
     assert result.sample_stats["step_size"].median() > 0.2
+
+
+def test_checks_that_always_hold_are_no_walls():
+    with pm.Model() as model:
+        share = pm.Uniform("share", 0.5, 1)
+        pm.NormalMixture("y", pm.math.stack([share, 1 - share]), [0, 1], observed=Y)
+    assert build_target(model, model.free_RVs).walls is None
 
 
 def test_a_wall_that_cannot_be_entered_is_named():

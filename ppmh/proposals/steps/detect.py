@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import Mixture
+from ppmh.distributions import Distribution, Mixture
 from ppmh.graph import FLOAT, Array, Node, as_node, descendants, evaluate, placeholder, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.control import CALL
@@ -41,10 +41,17 @@ def _breaks(order: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
     ]
 
 
+def _has_moving_bound(dist: Distribution) -> bool:
+    """At the bound of one component, a mixture's density falls but does not vanish."""
+    parts = dist.parts() if isinstance(dist, Mixture) else []
+    ends = (getattr(part.support, end, None) for part in parts for end in ("lower", "upper"))
+    return any(isinstance(end, Node) and not end.is_constant for end in ends)
+
+
 def may_have_steps(model: Model, variables: Collection[Node]) -> bool:
-    """Tell without tracing the density. A mixture can make a step of a component's bound."""
+    """Tell without tracing the density."""
     dists = [variable.dist for variable in model.variables.values()]
-    if any(dist.has_user_code or isinstance(dist, Mixture) for dist in dists):
+    if any(dist.has_user_code or _has_moving_bound(dist) for dist in dists):
         return True
     written = [*(node for dist in dists for node in dist.nodes()), *model.potentials]
     return bool(_breaks(toposort(written), variables))
