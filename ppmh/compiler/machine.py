@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, wait
 from typing import Any
 
@@ -14,6 +14,7 @@ from ppmh.compiler.memory import ALIGNMENT
 from ppmh.compiler.module import CALLBACK
 from ppmh.compiler.program import Entry, Program, lane_width
 from ppmh.graph import BOOL, INT, Array, Callback, Node
+from ppmh.graph.registry import numpy_name
 
 _FUNCTION_WORKSPACE = 1 << 22  # bytes; a batch this large stays near the processor
 
@@ -196,3 +197,10 @@ class Function:
                 machine[node] = np.asarray(argument[rows])
             machine.run(0, records=[result[rows, None] for result in results])
         return results
+
+
+@numpy_name("evaluate_compiled")
+def evaluate_compiled(outputs: Sequence[Node], given: Mapping[Node, Any]) -> list[Array]:
+    """Do what `evaluate` does, for a scan that is too long for NumPy."""
+    rows = (np.asarray(value)[None] for value in given.values())
+    return [x[0, ...] for x in Function(list(given), outputs, 1)(*rows, count=1)]

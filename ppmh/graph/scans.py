@@ -16,6 +16,7 @@ from ppmh.graph.data import FLOAT, Shape
 from ppmh.graph.lengths import can_change, plain_shape
 from ppmh.graph.node import Node, Op, as_node, placeholder
 from ppmh.graph.patterns import Pattern, TooDense, numbered
+from ppmh.graph.registry import FUNCTIONS
 from ppmh.graph.replay import present_shape
 from ppmh.graph.sparsity import carry_through
 from ppmh.graph.traverse import descendants, evaluate, substitute, toposort
@@ -23,6 +24,7 @@ from ppmh.graph.views import SLICE, broadcast_to, expand_dims
 
 _SLOW = ew.exp.price  # from this price on, storing a value is cheaper than computing it again
 _LEAST_ROOM = 64  # elements per step that an intermediate value may take, however small the state
+_MOST_INTERPRETED = 5000  # operations that NumPy does in about the time of a compilation
 _MOST_SPREADS = 64  # steps for which a pattern of dependence is followed through the state
 _SLOTS: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 
@@ -112,6 +114,8 @@ class _Scan(Op):
         step: Step = node.attr
         state, series, captured = step.split(values)
         known, order = dict(zip(step.captured, captured, strict=True)), step.order()
+        if step.length * len(order) > _MOST_INTERPRETED:
+            return self._compiled(node, values)
         histories: list[list[Any]] = [[] for _ in step.outputs]
         for t in range(values[0]):
             known.update(zip(step.variables, [*state, *(x[t] for x in series)], strict=True))
@@ -121,6 +125,16 @@ class _Scan(Op):
                 history.append(known[output])
             state = [known[result] for result in step.results]
         return {LAST: state, HISTORY: histories}
+
+    def _compiled(self, node: Node, values: Sequence[Any]) -> Any:
+        step: Step = node.attr
+        inputs = [x if x.is_constant else placeholder("", x.shape, x.dtype) for x in node.inputs]
+        own, split = self.make(tuple(inputs), step), len(step.carried)
+        picks = [LAST(own, attr=i) for i in range(split)]
+        picks += [HISTORY(own, attr=i) for i in range(len(step.outputs))]
+        given = {x: value for x, value in zip(inputs, values, strict=True) if not x.is_constant}
+        results = FUNCTIONS["evaluate_compiled"](picks, given)
+        return {LAST: results[:split], HISTORY: results[split:]}
 
     def cost(self, node: Node) -> int:
         return node.attr.length * sum(x.op.cost(x) for x in node.attr.order())
@@ -191,7 +205,7 @@ class _Pick(Op):
 
     def compute(self, node: Node, *values: Any) -> Any:
         value = values[0][self][node.attr]
-        return value if self is LAST or value else np.zeros((0, *plain_shape(node.shape[1:])))
+        return value if self is LAST or len(value) else np.zeros((0, *plain_shape(node.shape[1:])))
 
     def simplify(self, node: Node) -> Node | None:
         step: Step = node.inputs[0].attr

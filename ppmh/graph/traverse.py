@@ -107,5 +107,5 @@ def evaluate_rows(outputs: Sequence[Node], given: Mapping[Node, Array]) -> list[
                 sources = [values[source] for source in node.inputs]
                 rows = range(max(map(len, sources)))
                 results = [node.op.compute(node, *(x[i % len(x)] for x in sources)) for i in rows]
-                values[node] = results if node.op.name == "loop" else np.array(results, node.dtype)
+                values[node] = results if node.op.bundles else np.array(results, node.dtype)
     return [values[node] for node in outputs]

@@ -16,6 +16,7 @@ from ppmh.graph.elementwise import Elementwise, compact
 from ppmh.graph.indexing import CONCATENATE
 from ppmh.graph.linalg import MATMUL, triangle
 from ppmh.graph.reductions import CUMSUM
+from ppmh.graph.scans import SCAN
 from ppmh.graph.views import BROADCAST, RESHAPE, SLICE, TRANSPOSE
 from ppmh.model.imputation import parted
 from ppmh.model.resolver import Resolver
@@ -132,6 +133,11 @@ def _is_factor(matrix: Node) -> bool:
     return bool(is_triangular and matrix.attr.diagonal().all())
 
 
+def _is_series(scan: Node, position: int) -> bool:
+    """Return whether a scan carries a state along this input."""
+    return bool(scan.attr.carried) and position in scan.attr.split(range(len(scan.inputs)))[1]
+
+
 def _is_accumulated(order: Iterable[Node], source: Node, axis: int) -> bool:
     """Return whether an axis meets a running sum or a triangular factor, where its order counts."""
     along = {source: {axis - source.ndim}}  # counted from the last axis, as in broadcasting
@@ -140,6 +146,8 @@ def _is_accumulated(order: Iterable[Node], source: Node, axis: int) -> bool:
             for i in along.get(x, ()):
                 found = along.setdefault(node, set())
                 if node.op is CUMSUM and i == -1:
+                    return True
+                if node.op is SCAN and i == -x.ndim and _is_series(node, position):
                     return True
                 if node.op is MATMUL and i == -1 - position:
                     if _is_factor(node.inputs[1 - position]):

@@ -10,6 +10,10 @@ from monte_carlo import assert_mean, assert_moments
 from scipy import signal, stats
 
 import ppmh as pm
+from ppmh.graph import INT, placeholder
+from ppmh.proposals.steps.detect import StepFinder, may_have_steps
+from ppmh.proposals.structured.stacking import stacked
+from ppmh.target.build import build_target
 
 OPTIONS = {"random_seed": 1, "quiet": True, "cores": 1}
 RAIN = np.random.default_rng(0).exponential(1, 40)
@@ -183,3 +187,42 @@ def test_underflow_where_the_prior_has_no_mass_is_no_fault():
         pm.Potential("fit", pm.scan(step, [0.5, 0.5], y)[1].sum())
         low = pm.sample(**OPTIONS).posterior["low"]
     assert abs(low.mean() - y[y < 6].mean()) < low.std()
+
+
+def test_a_long_scan_is_evaluated():
+    rain = np.random.default_rng(2).exponential(1, 200_000)
+    model = reservoir()
+    pm.set_data({"rain": rain}, model=model)
+    np.testing.assert_allclose(model["level"].eval({model["gain"]: 2}), 2 * stored(rain))
+
+
+def test_a_threshold_in_the_step_is_found():
+    with pm.Model() as model:
+        limit, gain = pm.Normal("limit", 1, 0.5), pm.Normal("gain")
+        step = lambda s, x: (0.5 * s + pm.math.switch(x > limit, gain, 0), s)  # noqa: E731
+        pm.Normal("y", pm.scan(step, 0.0, RAIN[:30])[1], observed=FLOW)
+    assert may_have_steps(model, [limit, gain])
+    assert [x.name for x in StepFinder(build_target(model)).stepped([limit, gain])] == ["limit"]
+    plain = reservoir()
+    assert not may_have_steps(plain, plain.free_RVs)
+
+
+def test_a_scan_is_stacked_over_the_values_of_a_discrete_unknown():
+    k = placeholder("k", (), INT)
+    last, _ = pm.scan(lambda s, x: (k * s + x, s), 1, [1, 1])
+    np.testing.assert_array_equal(stacked([last], k, np.arange(3))[0].eval(), [1, 3, 7])
+
+
+def test_noise_that_a_scan_runs_along_goes_on_but_keeps_its_order():
+    with pm.Model(coords={"day": [0, 1]}) as model:
+        shocks = pm.Normal("shocks", dims="day")
+        pm.Deterministic("path", pm.scan(lambda s, e: (s + e,) * 2, 0.0, shocks)[1], dims="day")
+        result = pm.sample(**OPTIONS)
+        model.set_dim("day", 3, [0, 1, 2])
+        drawn = pm.sample_posterior_predictive(result, var_names=["path"], random_seed=1)
+        path = drawn.posterior_predictive["path"].values
+        np.testing.assert_allclose(path[..., :2], result.posterior["path"])
+        assert_moments(path[..., 2] - path[..., 1], 0, 1)
+        model.set_dim("day", 2, [1, 0])
+        with pytest.raises(ValueError, match="another order"):
+            pm.sample_posterior_predictive(result, var_names=["path"])

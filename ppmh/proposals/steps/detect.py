@@ -14,6 +14,7 @@ from ppmh.distributions import Distribution, Mixture
 from ppmh.graph import FLOAT, Array, Node, as_node, descendants, evaluate, placeholder, toposort
 from ppmh.graph import elementwise as ew
 from ppmh.graph.control import CALL
+from ppmh.graph.scans import SCAN, along
 from ppmh.model import Model
 from ppmh.model.joint import Unknown
 from ppmh.target.target import Target
@@ -32,7 +33,8 @@ Values = Mapping[Node, Array]
 def _breaks(order: Sequence[Node], sources: Iterable[Node]) -> list[Node]:
     """Return the nodes that are not continuous in real inputs that depend on the sources."""
     moving = descendants(order, sources)
-    return [
+    scans = [node for node in order if node.op is SCAN and node in moving]
+    return [x for node in scans for x in _breaks_in_step(node, moving)] + [
         node
         for node in order
         if (node.dtype != FLOAT or node.op in _ROUNDING)
@@ -46,6 +48,19 @@ def _has_moving_bound(dist: Distribution) -> bool:
     parts = dist.parts() if isinstance(dist, Mixture) else []
     ends = (getattr(part.support, end, None) for part in parts for end in ("lower", "upper"))
     return any(isinstance(end, Node) and not end.is_constant for end in ends)
+
+
+def _breaks_in_step(scan: Node, moving: set[Node]) -> list[Node]:
+    """Return the breaks of a scan's step at all times, but not the checks that make a wall."""
+    step = scan.attr
+    order, used = step.order(), set(step.roots)
+    for node in reversed(order):
+        used.update(node.inputs[node.op is ew.guard :] if node in used else ())
+    pairs = zip(step.parameters, scan.inputs[1:], strict=True)
+    sources = [*step.carried, *(inner for inner, outer in pairs if outer in moving)]
+    found = _breaks([node for node in order if node in used], sources)
+    pieces = (ew.floor_divide(*x.inputs) if x.op is ew.remainder else x for x in found)
+    return [along(scan, [piece])[1][0] for piece in pieces]
 
 
 def may_have_steps(model: Model, variables: Collection[Node]) -> bool:
@@ -91,7 +106,8 @@ class StepFinder:
         sources = [x for x in toposort([node], set(self.target.boxes)) if x in self.target.bits]
         terms = [term.elements for term in self.target.terms_of(sources)]
         changed = descendants(toposort(terms), [node])
-        terms, crossings = [term for term in terms if term in changed], 0
+        # A break in a scan's step is no node of any term.
+        terms, crossings = [term for term in terms if term in changed] or terms, 0
         leaves = [x for x in toposort(terms, set(self.target.boxes)) if x in self._point(0)]
         for number in range(1, len(_SPREADS)):
             start = {x: self._point(number % _CROSSINGS - 1)[x] for x in leaves}

@@ -16,9 +16,15 @@ from ppmh.graph.views import RESHAPE, View
 def stacked(outputs: Sequence[Node], variable: Node, values: Array) -> list[Node]:
     """Return each output at every row of `values`, along a new first axis."""
     rows = {variable: as_node(values.reshape(-1, *variable.shape))}
+    bundles: dict[Node, list[Node]] = {}  # a scan or loop, once for each row
     for node in toposort(outputs):
-        if any(source in rows for source in node.inputs):
-            rows[node] = _on_rows(node, rows, len(values))
+        if node.inputs and node.inputs[0] in bundles:
+            rows[node] = m.stack([node.op.rebuild(node, (x,)) for x in bundles[node.inputs[0]]])
+        elif any(source in rows for source in node.inputs):
+            if node.op.bundles:
+                bundles[node] = _row_by_row(node, rows, len(values))
+            else:
+                rows[node] = _on_rows(node, rows, len(values))
     return [m.broadcast_to(rows.get(x, x), (len(values), *x.shape)) for x in outputs]
 
 
@@ -47,5 +53,9 @@ def _on_rows(node: Node, rows: dict[Node, Node], count: int) -> Node:
         if first in rows:
             return GATHER(rows[first], np.arange(count).reshape(-1, *[1] * ndim), *indices)
         return GATHER(first, *indices)
+    return m.stack(_row_by_row(node, rows, count))
+
+
+def _row_by_row(node: Node, rows: dict[Node, Node], count: int) -> list[Node]:
     each = (tuple(rows[x][n] if x in rows else x for x in node.inputs) for n in range(count))
-    return m.stack([op.rebuild(node, inputs) for inputs in each])
+    return [node.op.rebuild(node, inputs) for inputs in each]
