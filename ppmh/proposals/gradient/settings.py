@@ -68,6 +68,7 @@ BENDS = (-2.8, -1.4, -0.7, 0.35, 0.7, 1.4, 2.8)  # those tried, per half of the 
 PRICE_OF_A_STRETCH = 0.1  # per unit of bend
 LAST_SOFTENED = 4.0  # the bend times the offset at which a softened side runs straight
 MOST_WARP_PASSES = 12  # each maps this share of the columns, and copies all
+ROOM_FOR_A_WARP = 1.45  # a better measure leaves too little to gain, as no warp reaches 1
 WORTH_A_WARP = 1.25  # the gain that repays an exponential in every step
 
 # Re-centring.

@@ -19,6 +19,8 @@ from ppmh.proposals.adaptation.schedule import Tuner
 from ppmh.proposals.base import Block
 from ppmh.proposals.gradient import settings
 
+_COLUMNS_IN_CACHE = 4
+
 
 def _bent(bend: Any, offset: Any, xp: Any, outward: bool) -> Any:
     """Return x - centre from w, or else w from x - centre."""
@@ -45,6 +47,28 @@ def _applied(bend: Array, offset: Array, gradient: Array) -> tuple[Array, Array]
     """Return w and the gradient in it, Jacobian included."""
     stretch, turn = _stretch(bend, offset, np)
     return _bent(bend, offset, np, outward=False), gradient * stretch + turn
+
+
+def _best_warps(x: Array, g: Array) -> tuple[Array, Array, Array]:
+    """Return each column's centre, left bend and right bend."""
+    low, centre, high = np.sort(x, axis=0)[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
+    tried, offsets = np.array([0, *settings.BENDS])[:, None], x - centre
+    bends = np.where(high > low, tried / (0.5 * (high - low)), 0.0)
+    sides = np.stack([offsets < 0, offsets >= 0]) / len(x)
+
+    def variances(values: Array) -> Array:
+        """Return the variance for each pair of a left and a right bend."""
+        first, second = (np.einsum("bij,sij->sbj", y, sides) for y in (values, values**2))
+        return second[0, :, None] + second[1] - (first[0, :, None] + first[1]) ** 2
+
+    scores = np.multiply(*map(variances, _applied(bends[:, None], offsets, g)))
+    # Few draws seldom show the wall that a tail's stretch would steepen.
+    price = 1 + settings.PRICE_OF_A_STRETCH * np.maximum(tried, 0.0)
+    scores *= price[:, None] * price
+    scores[0, 0] /= settings.WORTH_A_WARP
+    best = np.nan_to_num(scores, nan=np.inf).reshape(-1, len(centre)).argmin(axis=0)
+    left, right = (bends[i, range(len(centre))] for i in divmod(best, len(bends)))
+    return centre, left, right
 
 
 class Warp:
@@ -135,32 +159,14 @@ class Warp:
         least, most = settings.NORMAL_KURTOSIS
         suspect = (kurtosis < least * variance**2) | (kurtosis > most * variance**2)
         suspect |= np.abs(skew) > settings.SUSPECT_SKEW * variance**1.5
+        suspect &= variance * g.var(axis=0) > settings.ROOM_FOR_A_WARP
         suspect[self._warped_columns(tuner)] = True  # an earlier fit may have seen a passing drift
         if not len(columns := np.flatnonzero(suspect)):
             return
-        x, g = x[:, columns], g[:, columns]
-        low, centre, high = np.sort(x, axis=0)[[len(x) // 4, len(x) // 2, 3 * len(x) // 4]]
-        tried = np.array([0, *settings.BENDS])[:, None]
-        bends, offsets = tried / (0.5 * (high - low)), x - centre
-        bends[:, high == low] = 0.0
-        sides = np.stack([offsets < 0, offsets >= 0]) / len(x)
-
-        def variances(values: Array) -> Array:
-            """Return the variance for each pair of a left and a right bend."""
-            first, second = (np.einsum("bij,sij->sbj", y, sides) for y in (values, values**2))
-            return second[0, :, None] + second[1] - (first[0, :, None] + first[1]) ** 2
-
-        scores = np.multiply(*map(variances, _applied(bends[:, None], offsets, g)))
-        # Few draws seldom show the wall that a tail's stretch would steepen.
-        price = 1 + settings.PRICE_OF_A_STRETCH * np.maximum(tried, 0.0)
-        scores *= price[:, None] * price
-        scores[0, 0] /= settings.WORTH_A_WARP
-        best = np.nan_to_num(scores, nan=np.inf).reshape(-1, len(columns)).argmin(axis=0)
-        left, right = (bends[i, range(len(columns))] for i in divmod(best, len(bends)))
-        for setting, fitted in ((self.centre, centre), (self.left, left), (self.right, right)):
-            values = tuner[setting]
-            values[columns] = fitted
-            tuner[setting] = values
+        fits = np.array([tuner[setting] for setting in (self.centre, self.left, self.right)])
+        for some in np.array_split(columns, len(columns) // _COLUMNS_IN_CACHE + 1):
+            fits[:, some] = _best_warps(x[:, some], g[:, some])
+        tuner[self.centre], tuner[self.left], tuner[self.right] = fits
         self._arrange(tuner)
 
     def _warped_columns(self, tuner: Tuner) -> Array:
