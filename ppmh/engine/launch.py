@@ -43,10 +43,8 @@ class Launch:
         if modes and modes.centres.shape[1] == self.plan.space.size:
             self.plan = self.plan.with_jumps(modes)
             self.chains = self._chains(self.plan)
-            jump, callbacks = (
-                cast(ModeJump, self.plan.kernel.proposals[-1]),
-                self.chains.machine.callbacks,
-            )
+            jump = cast(ModeJump, self.plan.kernel.proposals[-1])
+            callbacks = self.chains.machine.callbacks
             for number, call in enumerate(self.plan.program.calls):
                 if jump.explores(call):
                     callbacks[number] = Forgiving(callbacks[number], call)

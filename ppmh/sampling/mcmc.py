@@ -115,13 +115,8 @@ def sample(
         is_whole = _launch(launch, saved, bar)
         run = Run(launch.chains, settings, bar, time.perf_counter() - began)
         if saved and is_whole:
-            saved.attach(
-                run,
-                launch.plan.modes,
-                step=step,
-                temperatures=temperatures,
-                target_accept=target_accept,
-            )
+            kernel = {"step": step, "temperatures": temperatures, "target_accept": target_accept}
+            saved.attach(run, launch.plan.modes, **kernel)
         is_whole = is_whole and _complete(run, saved)
 
     with run.carried_by_errors():

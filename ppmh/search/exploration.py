@@ -10,7 +10,7 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.jumps.modes import wrapped
-from ppmh.search.climbing import Landscape, Peaks
+from ppmh.search.landscape import Landscape, Peaks
 from ppmh.search.space import Reference, Space
 
 _SCREENED, _SCANNED, _SCANNED_IF_RUGGED = 0.3, 0.15, 0.7  # shares of a round's evaluations
@@ -127,14 +127,14 @@ class Exploration:
         masses = peaks.log_masses
         # The rough scales can be off by a factor in every coordinate.
         left = np.flatnonzero(masses > masses.max(initial=-np.inf) - 15 - self.space.size)
-        left, kept = left[np.argsort(-peaks.heights[left], kind="stable")], []
-        while len(left) and len(kept) < 4 * MOST_PEAKS:
+        left, distinct = left[np.argsort(-peaks.heights[left], kind="stable")], list[int]()
+        while len(left) and len(distinct) < 4 * MOST_PEAKS:
             gaps = (peaks.places[left] - peaks.places[left[0]]) / peaks.scales[left[0]]
             same = np.einsum("nk,nk->n", gaps, gaps) < 1
             hits[left[0]] = hits[left[same]].sum()
-            kept.append(left[0])
+            distinct.append(left[0])
             left = left[~same]
-        kept = np.array(kept, int)
+        kept = np.array(distinct, int)
         joins = self._joins(peaks.take(kept), kept >= len(self.hits))
         for lower in np.flatnonzero(joins >= 0)[::-1]:
             hits[kept[joins[lower]]] += hits[kept[lower]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.jumps.modes import Modes, freedom_for, wrapped
-from ppmh.search.climbing import Landscape, Peaks
+from ppmh.search.landscape import Landscape, Peaks
 from ppmh.search.space import Reference
 
 _MOST_DENSE = 200  # coordinates; beyond it a jump's matrices cost more than the density
@@ -125,13 +125,13 @@ def weighed(
         poor &= sample.weights > _LIGHTEST**2
         # No one component follows a bend, so more go where the weights show that q falls short.
         more = _neglected(modes, sample, len(sample.points) - len(points))
-        is_bent = is_bent if number else size <= _MOST_TILED and poor.any()
+        is_bent = is_bent if number else size <= _MOST_TILED and bool(poor.any())
         has_room = is_bent and count < _MOST_TILES
         grows = has_room and number < _MOST_ROUNDS - _POOLED_ROUNDS and len(more.heights) > 0
         if size > _MOST_REFITTED or not (grows or poor.any()) or number + 1 == _MOST_ROUNDS:
             break
         centres, factors, weights = modes.centres.copy(), modes.factors.copy(), sample.weights
-        for k in np.flatnonzero(poor):
+        for k in np.flatnonzero(poor).tolist():
             centres[k], factors[k] = _refitted(modes, k, sample)
         if grows:
             centres = np.vstack([centres, more.places])

@@ -6,8 +6,8 @@ import numpy as np
 
 from ppmh.graph import Array
 from ppmh.proposals.jumps.modes import Modes
-from ppmh.search.climbing import Landscape
 from ppmh.search.fitting import Sample, effective
+from ppmh.search.landscape import Landscape
 
 _SHARED = 0.03  # components that share less of the lighter one's mass are surely apart
 _NEIGHBOURS, _DEEP = 8, 3.0  # a valley of this depth in log-density parts two modes

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from ppmh.compiler import Machine
 from ppmh.graph import INT, Array, Node, inputs_of
 from ppmh.graph.control import KEY
 from ppmh.proposals.jumps.modes import Modes
-from ppmh.search.climbing import Climber, Landscape
+from ppmh.search.climbing import Climber
 from ppmh.search.exploration import MOST_PEAKS, Exploration
 from ppmh.search.fitting import laplace, log_sum, weighed
 from ppmh.search.labelling import labelled
+from ppmh.search.landscape import Landscape
 from ppmh.search.space import Reference
 
 # The first round. Work is counted in additions, of which 1e10 take about a second.
@@ -28,6 +30,8 @@ _PATIENCE = 3  # the effort, over that at which a better peak last turned up
 _FAR, _LEAST_SHELF = 20.0, 0.02  # standard deviations that local moves will not cover; mass there
 _DOUBTFUL = 0.3  # of the weight
 _FEWEST_CLIMBS = 32  # where there are several peaks
+_IMPORTANCE_DRAWS = 200, 1500  # the fewest and the most in a round
+_SCATTER = 0.5  # of the starts, in standard deviations
 _JUMP_WORK = 100_000  # the most matrix elements in all components
 
 
@@ -54,22 +58,18 @@ class Search:
         self.climber, self.space, self.rng = climber, (space := climber.space), rng
         self.starts = space.flattened(coordinates)
         self.reference = reference = Reference(space, self.starts)
-        self.held = {x: coordinates[x][0] for x in space.held}
+        self.held = {x: coordinates[x][0, ...] for x in space.held}
         shared = {climber.centre: reference.centre, climber.scale: reference.scale, **self.held}
 
         def prepare(machine: Machine) -> None:
             route(machine)
             machine.callbacks[:] = map(Forgiving, machine.callbacks, machine.program.calls)
 
-        self.shared = shared | {KEY: rng.integers(2**63, dtype=INT)}
-        self.land = Landscape(
-            climber,
-            self.shared,
-            prepare,
-            lambda: show(self.land.spent, int(self.planned)),
-            pool,
-            threads,
-        )
+        def report() -> None:
+            show(self.land.spent, int(self.planned))
+
+        self.shared: dict[Node, Any] = {**shared, KEY: rng.integers(2**63, dtype=INT)}
+        self.land = Landscape(climber, self.shared, prepare, report, pool, threads)
         self.found = Exploration(space, self.land, reference, rng)
         if self.land.is_costly:
             calls = _FIRST_CALLS + _CALLS_PER_UNKNOWN * (1 if space.has_gradient else space.size)
@@ -83,34 +83,29 @@ class Search:
                 for work in (_RUGGED_WORK, _MOST_WORK)
             )
 
+    @np.errstate(all="ignore")
     def run(self) -> Findings:
-        with np.errstate(all="ignore"):
-            if self.land.is_costly and not self._allow_for_noise():
-                return Findings()
-            self._explore()
-            found = self.found
-            if not len(found.hits):
-                return Findings()
-            distances = np.square(
-                (found.screened[0] - found.peaks.places[0]) / found.peaks.scales[0]
-            )
-            if len(found.hits) == 1 and not self._has_shelf(
-                found.peaks.log_masses, distances.sum(1)[None]
-            ):
-                return self._one_mode(
-                    found.peaks.places[0], found.peaks.scales[0] / np.sqrt(self.space.size)
-                )
+        if self.land.is_costly and not self._allow_for_noise():
+            return Findings()
+        self._explore()
+        peaks = self.found.peaks
+        if not len(peaks.heights):
+            return Findings()
+        gaps = (self.found.screened[0] - peaks.places[0]) / peaks.scales[0]
+        if len(peaks.heights) > 1 or self._has_shelf(peaks.log_masses, np.square(gaps).sum(1)):
             modes = self._fit()
             modes = replace(modes, is_complete=self._is_complete(modes))
-            if len(modes.weights) == 1 and modes.is_complete:
-                return self._one_mode(
-                    found.peaks.places[0], found.peaks.scales[0] / np.sqrt(self.space.size)
-                )
-            nearest = modes.distances(found.peaks.places)[0].argmin()
-            white = 0.5 * self.rng.standard_normal((1, *self.starts.shape))
-            return Findings(
-                modes, self._placed(modes.placed(white)[0], found.peaks.places[nearest])
-            )
+            peaks = peaks.take(modes.distances(peaks.places)[0].argmin(keepdims=True))
+            if len(modes.weights) > 1 or not modes.is_complete:
+                white = _SCATTER * self.rng.standard_normal((1, *self.starts.shape))
+                return Findings(modes, self._placed(modes.placed(white)[0], peaks.places[0]))
+        # The chains keep their starts, unless one of those leads to a lesser peak.
+        reached = self.found.from_starts
+        if (np.abs(reached[reached > -np.inf] - peaks.heights[0]) < 3 * self.land.valley).all():
+            return Findings()
+        steps = peaks.scales[0] * self.rng.standard_normal(self.starts.shape)
+        points = peaks.places[0] + steps / np.sqrt(self.space.size)
+        return Findings(None, self._placed(points, peaks.places[0]))
 
     def _allow_for_noise(self) -> bool:
         """Return whether the density repeats itself, given its key. No climb works otherwise."""
@@ -138,18 +133,15 @@ class Search:
             wanted = max(min(_PER_BUMP * found.bumps, self.rugged), _PATIENCE * changed_at)
             wanted = max(wanted, _FEWEST_CLIMBS * found.climb_cost * (len(found.hits) > 1))
             self.planned = min(2 * max(land.spent, self.planned), self.most)
-            is_done = (
-                found.is_resolved
-                and land.spent >= wanted
-                and (found.is_settled or len(found.hits) < 2)
-            )
-            if is_done or found.overflows or self.planned < 1.2 * land.spent:
+            is_settled = found.is_resolved and (found.is_settled or len(found.hits) < 2)
+            is_spent = found.overflows or self.planned < 1.2 * land.spent
+            if is_spent or (is_settled and land.spent >= wanted):
                 return
 
     def _has_shelf(self, log_masses: Array, distances: Array) -> bool:
         """Whether the draws from the reference show mass far from every peak."""
         log_weights = self.found.screened[1]
-        far = np.where(distances.min(axis=0) > _FAR**2 + 10 * self.space.size, log_weights, -np.inf)
+        far = np.where(distances > _FAR**2 + 10 * self.space.size, log_weights, -np.inf)
         return bool(log_sum(far) > log_sum(log_masses) + np.log(_LEAST_SHELF * len(far)))
 
     def _fit(self) -> Modes:
@@ -157,16 +149,13 @@ class Search:
         factors, log_masses = laplace(self.land, peaks, reference)
         room = int(np.clip(_JUMP_WORK / factors[0].size, 4, MOST_PEAKS))
         kept = np.argsort(-log_masses, kind="stable")[:room]
-        self.found.overflows |= (
-            np.exp(log_masses[kept] - log_sum(log_masses)).sum() < 1 - _DOUBTFUL / 10
-        )
+        shares = np.exp(log_masses - log_sum(log_masses))
+        self.found.overflows |= shares[kept].sum() < 1 - _DOUBTFUL / 10
         # Laplace's error grows with the dimension.
         kept = kept[log_masses[kept] > log_masses.max() - 10 - size / 2]
-        weights = np.exp(log_masses[kept] - log_sum(log_masses))
-        modes = Modes(
-            peaks.places[kept], factors[kept], weights, np.arange(len(kept)), self.space.periodic
-        )
-        if self._has_shelf(log_masses, modes.distances(self.found.screened[0])):
+        weights, periodic = shares[kept], self.space.periodic
+        modes = Modes(peaks.places[kept], factors[kept], weights, np.arange(len(kept)), periodic)
+        if self._has_shelf(log_masses, modes.distances(self.found.screened[0]).min(axis=0)):
             wide = 1.5 * reference.scales.mean(axis=0)
             modes = Modes(
                 np.vstack([modes.centres, reference.centre]),
@@ -177,9 +166,8 @@ class Search:
             )
         if len(modes.weights) == 1:
             return modes
-        draws = (
-            200 if self.land.is_costly else int(np.clip(_FIRST_WORK / self.climber.cost, 200, 1500))
-        )
+        affordable = 0 if self.land.is_costly else _FIRST_WORK / self.climber.cost
+        draws = int(np.clip(affordable, *_IMPORTANCE_DRAWS))
         modes, sample = weighed(self.land, modes, reference, self.rng, draws)
         return modes if sample is None else labelled(self.land, modes, sample, self.rng)
 
@@ -193,19 +181,9 @@ class Search:
         crowded = found.overflows and modes.count > len(modes.weights) / 2
         return not self.most or bool(lucky < _DOUBTFUL and not crowded)
 
-    def _one_mode(self, place: Array, scale: Array) -> Findings:
-        """The chains keep their starts, unless one of those leads to a lesser peak."""
-        reached = self.found.from_starts
-        if (reached[reached > -np.inf] > self.found.peaks.heights[0] - 1 - self.land.valley).all():
-            return Findings()
-        scattered = place + scale * self.rng.standard_normal(self.starts.shape)
-        return Findings(None, self._placed(scattered, place))
-
     def _placed(self, points: Array, sure: Array) -> dict[Node, Array]:
         """Return coordinates for the chains: these points, or `sure` where they are far lower."""
         heights = self.land.heights(np.vstack([points, sure]))
         points = np.where(heights[:-1, None] > heights[-1] - 10 - 2 * len(sure), points, sure)
-        held = {
-            x: np.broadcast_to(value, (len(points), *x.shape)) for x, value in self.held.items()
-        }
+        held = {x: np.repeat(value[None], len(points), axis=0) for x, value in self.held.items()}
         return self.space.split(points) | self.land.likeliest(points) | held

@@ -43,9 +43,8 @@ class Checkpoint:
             store.close()
             raise
         self.entropy = self._header.meta["settings"]["random_seed"] if self._header else None
-        self.modes = (
-            Modes(*self._header.arrays) if self._header and self._header.meta.get("modes") else None
-        )
+        stored: Any = self._header.arrays if self._header and self._header.meta.get("modes") else ()
+        self.modes = Modes(*stored) if stored else None
         self._pending: list[FileEntry] = []
         self._window_rows = self._draws = 0  # the rows that are saved or pending
         self._due, self._failing = 0.0, False
