@@ -20,6 +20,7 @@ _MOST_ROUNDS, _POOLED_ROUNDS = 10, 3
 _GOOD_SHARE = 0.4  # of a component's draws, as effective draws
 _MEASURED = 10  # effective draws that give a weight to be trusted
 _LIGHTEST = 1e-4  # a lighter component would lose all its draws to the others
+_MIRRORED = 0.2  # the sum of two coordinates, over their difference
 _STANDS_OUT = 2.0  # times the weight of a typical draw
 _MOST_TILED, _MOST_TILES = 4, 16  # coordinates, since a curved surface takes too many; components
 
@@ -54,6 +55,15 @@ def laplace(land: Landscape, peaks: Peaks, reference: Reference) -> tuple[Array,
     factors = scales[:, :, None] * np.linalg.cholesky(np.linalg.inv(precisions))
     volumes = np.log(np.sqrt(2 * np.pi) * np.diagonal(factors, 0, 1, 2)).sum(axis=1)
     return factors, peaks.heights + volumes
+
+
+def mirrored(places: Array, factors: Array) -> Array:
+    """Flip the axes along which a peak is the first one's mirror image, as under a symmetry.
+
+    A jump is then that symmetry, and so is accepted however badly the fit describes the mode.
+    """
+    signs = np.where(np.abs(places + places[0]) < _MIRRORED * np.abs(places - places[0]), -1, 1)
+    return factors * (signs if factors.ndim == 2 else signs[:, None])
 
 
 def effective(weights: Array) -> Array:

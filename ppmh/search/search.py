@@ -14,7 +14,7 @@ from ppmh.graph.control import KEY
 from ppmh.proposals.jumps.modes import Modes
 from ppmh.search.climbing import Climber
 from ppmh.search.exploration import MOST_PEAKS, Exploration
-from ppmh.search.fitting import laplace, log_sum, weighed
+from ppmh.search.fitting import laplace, log_sum, mirrored, weighed
 from ppmh.search.labelling import labelled
 from ppmh.search.landscape import Landscape
 from ppmh.search.space import Reference
@@ -153,8 +153,10 @@ class Search:
         self.found.overflows |= shares[kept].sum() < 1 - _DOUBTFUL / 10
         # Laplace's error grows with the dimension.
         kept = kept[log_masses[kept] > log_masses.max() - 10 - size / 2]
-        weights, periodic = shares[kept], self.space.periodic
-        modes = Modes(peaks.places[kept], factors[kept], weights, np.arange(len(kept)), periodic)
+        places, weights, periodic = peaks.places[kept], shares[kept], self.space.periodic
+        modes = Modes(
+            places, mirrored(places, factors[kept]), weights, np.arange(len(kept)), periodic
+        )
         if self._has_shelf(log_masses, modes.distances(self.found.screened[0]).min(axis=0)):
             wide = 1.5 * reference.scales.mean(axis=0)
             modes = Modes(

@@ -189,6 +189,15 @@ def test_a_ring_is_one_mode():
     assert not result.sample_stats["mode"].any()
 
 
+def test_both_signs_of_a_factor_are_visited():
+    rng = np.random.default_rng(1)
+    y = np.outer(rng.normal(size=30), [1, 2, -1.5]) + 0.5 * rng.normal(size=(30, 3))
+    with pm.Model():
+        fit = pm.Normal("scores", shape=(30, 1)) * pm.Normal("loadings", 0, 2, shape=3)
+        pm.Normal("y", fit, pm.HalfNormal("s"), observed=y)
+        assert_mean(pm.sample(**QUIET).posterior["loadings"][..., 1] > 0, 0.5)
+
+
 def mixture_of(count):
     y = np.random.default_rng(0).normal(6 * np.arange(count), 1, (15, count)).ravel()
     weights = pm.Dirichlet("w", np.full(count, 5.0))

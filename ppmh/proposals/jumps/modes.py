@@ -50,7 +50,7 @@ class Modes:
     @cached_property
     def log_volumes(self) -> Array:
         diagonals = self.factors if self.factors.ndim == 2 else np.diagonal(self.factors, 0, 1, 2)
-        return np.log(diagonals).sum(axis=1)
+        return np.log(np.abs(diagonals)).sum(axis=1)
 
     def placed(self, white: Array) -> Array:
         """Return the points for standardised ones, both shaped (component, row, coordinate)."""
