@@ -112,7 +112,8 @@ class Plan:
         target = self.target
         stored = (x for x in target.model.unobserved_RVs if names is None or x.name in names)
         nodes = {str(node.name): target.resolve(node) for node in stored}
-        computed = {node.name for node in target.model.deterministics}
+        # The indices of an automatic one are those of a density, which keeps them in range.
+        computed = {node.name for node in target.model.deterministics} - target.model.automatic
         needed = self.recording & ~self.pausing
         boxes = set(self.kernel.layout.boxes)
         for node in toposort(nodes.values(), boxes):

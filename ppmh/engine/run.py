@@ -29,13 +29,13 @@ class Run:
         self, chains: Chains, settings: Settings, progress: Progress, seconds: float
     ) -> None:
         self.chains, self.plan, self.settings = chains, chains.plan, settings
-        self.recorded: dict[str, Mapping[str, Node]] = {
+        self.recorded: dict[str, dict[str, Node]] = {
             "posterior": {name: self.plan.outputs[name] for name in settings.var_names},
             "sample_stats": self.plan.stats,
         }
         self._sizes = {name: node.size for name, node in self.recorded["posterior"].items()}
         memory.require_room(self._sizes, settings.chains, settings.rows)
-        nodes = [node for group in self.recorded.values() for node in group.values()]
+        nodes = self._nodes()
         self.warm_up = WarmUp(chains, settings.tune, nodes if settings.keeps_warm_up else ())
         self.table = chains.table(nodes, settings.draws)
         self.wanted = settings.draws  # a resumed run may hold more
@@ -46,6 +46,14 @@ class Run:
         self._data = data_groups(self.plan.target.model, self.plan.target)
         _import_result_libraries()
         self.began = time.perf_counter() - seconds  # those that the start and the search took
+
+    def _nodes(self) -> list[Node]:
+        return [node for group in self.recorded.values() for node in group.values()]
+
+    def leave_out(self, name: str) -> None:
+        """Stop recording a deterministic that ppmh added by itself."""
+        self.settings.defer(name)
+        del self.recorded["posterior"][name], self._sizes[name]
 
     def start(self) -> None:
         self.chains[self.plan.recording] = self.settings.keeps_warm_up
@@ -78,10 +86,12 @@ class Run:
         """Make room for that many draws per chain."""
         old = self.table
         if rows > old.length:
+            for name in self.settings.too_large(rows):
+                self.leave_out(name)
             memory.require_room(self._sizes, self.settings.chains, rows + old.filled)
-            new = self.chains.table(old.records, rows)
-            for node, array in old.records.items():
-                new.records[node][:, : old.filled] = array[:, : old.filled]
+            new = self.chains.table(self._nodes(), rows)
+            for node, array in new.records.items():
+                array[:, : old.filled] = old.records[node][:, : old.filled]
             new.filled = old.filled
             self.table = new
 
@@ -93,7 +103,9 @@ class Run:
         chains.fill(self.table, self.wanted)
         while settings.target_ess and (short := shortfall(self.draws(), settings.target_ess)):
             following = min(short[0], settings.max_draws)
-            row_bytes = sum(array[:, 0].nbytes for array in self.table.records.values())
+            for name in settings.too_large(following):
+                self.leave_out(name)
+            row_bytes = sum(self.table.records[x][:, 0].nbytes for x in set(self._nodes()))
             if following <= self.wanted or not memory.fits((following + self.wanted) * row_bytes):
                 limit = "`max_draws`" if following <= self.wanted else "memory"
                 self.unmet = f"{short[1]} after {self.wanted} draws per chain, the limit of {limit}"

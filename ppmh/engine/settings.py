@@ -8,11 +8,11 @@ import numpy as np
 
 from ppmh._validation import listed_names, number_between, seed_entropy, whole_number
 from ppmh.engine.memory_limit import is_too_large
-from ppmh.graph import calls_in
 from ppmh.model import Model
 
 DEFAULT_CHAINS = 4
 DEFAULT_MAX_DRAWS = 100_000
+_LONG_WARM_UP = 5000  # the iterations to leave room for, where the proposals choose how many
 
 
 def recorded_names(model: Model, var_names: Any) -> list[str]:
@@ -64,22 +64,25 @@ class Settings:
             self.mode_search = number_between("mode_search", self.mode_search, 0, math.inf)
         self.entropy = seed_entropy(random_seed)
         self.var_names = recorded_names(model, self.var_names)
-        self.deferred: list[str] = []  # see `defer_automatic`
+        self._asked = list(self.var_names)
+        self._automatic: dict[str, int] = {}  # their sizes
+        self.deferred: list[str] = []  # not recorded, but computed at the end if they are small
 
-    def defer_automatic(self, model: Model, can_resume: bool) -> None:
-        """Record a deterministic that ppmh added only if it is sure to stay small.
+    def defer_automatic(self, model: Model) -> None:
+        """Record a deterministic that ppmh added only while it stays small."""
+        self._automatic = {x: model[x].size for x in self.var_names if x in model.automatic}
+        warm_up = _LONG_WARM_UP if self.tune is None else self.tune
+        for name in self.too_large(self.draws + self.keeps_warm_up * warm_up):
+            self.defer(name)
 
-        The others wait for the end of the run, when its length is known.
-        """
-        rows = self.max_draws if self.target_ess else self.draws
-        rows += (self.tune or 0) if self.keeps_warm_up else 0
-        may_grow = can_resume or (self.keeps_warm_up and self.tune is None)
-        for name in [name for name in self.var_names if name in model.automatic]:
-            # To compute it afterwards would call its black boxes again.
-            most = self.draws if calls_in([model[name]]) else math.inf if may_grow else rows
-            if is_too_large(self.chains * most * model[name].size):
-                self.var_names.remove(name)
-                self.deferred.append(name)
+    def too_large(self, rows: int) -> list[str]:
+        """Return the recorded, automatic deterministics that so many draws make too large."""
+        recorded = (name for name in self.var_names if name in self._automatic)
+        return [x for x in recorded if is_too_large(self.chains * rows * self._automatic[x])]
+
+    def defer(self, name: str) -> None:
+        self.var_names.remove(name)
+        self.deferred.append(name)
 
     def identity(self) -> dict[str, Any]:
         """Return the options that a resumed run must share, by their public names."""
@@ -88,7 +91,7 @@ class Settings:
             "thin": self.thin,
             "chains": self.chains,
             "discard_tuned_samples": not self.keeps_warm_up,
-            "var_names": self.var_names,
+            "var_names": self._asked,
             "mode_search": self.mode_search,
             "random_seed": self.entropy,
         }

@@ -83,6 +83,14 @@ def sample(
         idata_kwargs: `{"log_likelihood": True}` adds that group, for `az.loo`.
         model: The model; the open one by default.
         **others: PyMC's other options get an error that says what to use.
+
+    Examples:
+        >>> with pm.Model():
+        ...     chance = pm.Beta("chance", 1, 1)
+        ...     heads = pm.Binomial("heads", 10, chance, observed=5)
+        ...     result = pm.sample(random_seed=1, quiet=True)
+        >>> result.posterior["chance"].shape, round(float(result.posterior["chance"].mean()), 1)
+        ((4, 1000), 0.5)
     """
     target_accept = options.target_accept(target_accept, others)
     options.refuse_others(others, _OPTIONS)
@@ -93,7 +101,7 @@ def sample(
         not discard_tuned_samples, target_ess, max_draws, mode_search,
     )  # fmt: skip
     if var_names is None:
-        settings.defer_automatic(model, can_resume=checkpoint is not None)
+        settings.defer_automatic(model)
     observed = options.likelihood_names(model, idata_kwargs, settings.var_names)
     require_room({x: model[x].size for x in settings.var_names}, settings.chains, settings.rows)
     with options.silenced(quiet):

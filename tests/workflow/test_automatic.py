@@ -1,5 +1,7 @@
 """A deterministic that ppmh adds by itself is stored only while it is small."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -57,9 +59,37 @@ def test_naming_it_keeps_it(model):
 def test_a_checkpoint_can_grow_past_the_limit(model, tmp_path):
     short = pm.sample(50, model=model, checkpoint=tmp_path / "run", **QUIET).posterior
     assert_whole(short)
+    assert_whole(pm.read_checkpoint(tmp_path / "run").posterior)
     with pytest.warns(UserWarning, match="'y' is left out"):
         long = pm.sample(150, model=model, checkpoint=tmp_path / "run", **QUIET).posterior
     assert_array_equal(long["m"][:, :50], short["m"])
+    assert pm.read_checkpoint(tmp_path / "run").posterior.equals(long)
+
+
+def test_a_shorter_run_gets_what_the_checkpoint_had_no_room_for(model, tmp_path):
+    with pytest.warns(UserWarning, match="'y' is left out"):
+        pm.sample(150, model=model, checkpoint=tmp_path / "run", **QUIET)
+    assert_whole(pm.sample(50, model=model, checkpoint=tmp_path / "run", **QUIET).posterior)
+
+
+def test_probabilities_that_follow_an_unknown_index_can_grow_too(tmp_path):
+    with pm.Model():
+        eta = pm.Normal("b", shape=2)[pm.Poisson("k", 0.5)] * np.linspace(-1, 1, 60)
+        pm.OrderedLogistic("y", eta, [-1, 1], observed=np.arange(60) % 3)
+        assert "y_probs" in pm.sample(20, checkpoint=tmp_path / "run", **QUIET).posterior
+        with pytest.warns(UserWarning, match="'y_probs' is left out"):
+            pm.sample(100, checkpoint=tmp_path / "run", **QUIET)
+
+
+def test_an_error_carries_a_small_one(tmp_path):
+    calls = itertools.count()
+    with pm.Model(), pytest.warns(pm.ImputationWarning):
+        pm.Normal("y", m := pm.Normal("m"), observed=DATA)
+        pm.Potential("fails", pm.BlackBox(lambda _: 0 / (next(calls) < 100), m))
+        with pytest.raises(ZeroDivisionError) as caught:
+            pm.sample(90, tune=0, target_ess=1e4, checkpoint=tmp_path / "run", **QUIET)
+    assert caught.value.idata.posterior.sizes["draw"]
+    assert_whole(caught.value.idata.posterior)
 
 
 def test_ordinal_probabilities_are_left_out_but_not_the_users_own():

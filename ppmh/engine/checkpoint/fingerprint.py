@@ -69,11 +69,7 @@ def fingerprints(
 def state_layout(run: Run) -> str:
     """Return a hash of the shapes of all that is stored in order to resume."""
     program = run.plan.program
-    groups = [
-        program.inputs,
-        run.plan.watched.values(),
-        *(x.values() for x in run.recorded.values()),
-    ]
+    groups = [program.inputs, run.plan.watched.values(), run.plan.stats.values()]
     groups += [(*call.inputs, call) for call in program.calls]
     return digest([], [[(x.shape, x.dtype.kind) for x in group] for group in groups])
 

@@ -20,12 +20,15 @@ def group_entry(name: str, group: Any) -> FileEntry:
     return FileEntry("group", {"group": name, "variables": variables, "coords": labelled}, plain)
 
 
-def _joined(described: FileEntry, blocks: list[list[Any]], attrs: Mapping[str, Any]) -> Any:
+def _joined(described: FileEntry, blocks: list[dict[str, Any]], attrs: Mapping[str, Any]) -> Any:
     variables = described.meta["variables"]
     arrays = dict(zip(variables, described.arrays, strict=False))
     coords = dict(zip(described.meta["coords"], described.arrays[len(variables) :], strict=True))
-    for name in reversed(variables) if blocks else ():
-        arrays[name] = np.concatenate([block.pop() for block in blocks], axis=1)
+    for name in variables if blocks else ():
+        if all(name in block for block in blocks):
+            arrays[name] = np.concatenate([block.pop(name) for block in blocks], axis=1)
+        else:  # an automatic deterministic, which grew too large
+            del arrays[name]
     leading = SAMPLE_DIMS if any(dims[:1] == ["chain"] for dims in variables.values()) else ()
     dims = {name: own[len(leading) :] for name, own in variables.items()}
     return dataset(arrays, leading, dims, coords, **attrs)
@@ -43,7 +46,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Any:
         (4, 1000)
     """
     described: dict[str, FileEntry] = {}
-    blocks: dict[str, list[list[Any]]] = {}
+    blocks: dict[str, list[dict[str, Any]]] = {}
     with closing(Store(path, writing=False)) as store:
         if store.state is None:
             raise store.refusal("is empty: no run has saved to it yet.")
@@ -51,7 +54,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Any:
             if entry.kind == "group":
                 described[entry.meta["group"]] = entry
             elif entry.kind == "draws":
-                blocks.setdefault(entry.meta["group"], []).append(list(entry.arrays))
+                group = entry.meta["group"]
+                names = entry.meta.get("names", described[group].meta["variables"])
+                blocks.setdefault(group, []).append(dict(zip(names, entry.arrays, strict=True)))
     attrs = {"posterior": store.state.meta["attrs"]}
     return inference_data(
         {

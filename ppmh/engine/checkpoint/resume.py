@@ -130,7 +130,12 @@ class Checkpoint:
                 table, skip = (
                     (run.table, 0) if group == meta["group"] else (window, run.warm_up.earlier)
                 )
-                self._load(table, run.recorded[group].values(), meta["first"] - skip, entry.arrays)
+                # Runs of other lengths may have had room for other automatic deterministics.
+                stored = dict(zip(meta["names"], entry.arrays, strict=True))
+                for name in run.recorded[group].keys() - stored.keys():
+                    run.leave_out(name)
+                arrays_of = [stored[name] for name in run.recorded[group]]
+                self._load(table, run.recorded[group].values(), meta["first"] - skip, arrays_of)
         run.restore(state.meta, arrays)
         self._check_functions(boxes=False)
         self._window_rows, self._draws = run.warm_up.window.filled, run.table.filled
@@ -165,7 +170,8 @@ class Checkpoint:
             parts.append(("warmup_", window, new, run.warm_up.earlier))
         for (prefix, table, rows, offset), group in itertools.product(parts, run.recorded):
             for first, arrays in _pieces(table, list(run.recorded[group].values()), rows):
-                meta = {"group": prefix + group, "first": offset + first}
+                names = list(run.recorded[group])
+                meta = {"group": prefix + group, "first": offset + first, "names": names}
                 self._pending.append(FileEntry("draws", meta, arrays))
         self._window_rows, self._draws = window.filled, run.table.filled
 
