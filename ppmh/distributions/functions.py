@@ -2,14 +2,38 @@
 
 import operator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ppmh import math as m
 from ppmh.distributions.arguments import check_component
 from ppmh.distributions.base import Distribution
+from ppmh.distributions.custom import CustomDist
 from ppmh.graph import FLOAT, Array, Node, as_node, toposort
 from ppmh.graph.control import LOOP
+
+_BUILT_IN: WeakValueDictionary[int, Node] = WeakValueDictionary()
+
+
+def has_users_density(dist: Distribution) -> bool:
+    """Return whether the user wrote any of a distribution's formulas."""
+    if isinstance(dist, CustomDist):
+        is_users = bool(dist.functions["logp"] or dist.functions["logcdf"])
+    else:
+        is_users = not type(dist).__module__.startswith("ppmh.")
+    return is_users or any(map(has_users_density, dist.components()))
+
+
+def is_built_in(node: Node) -> bool:
+    """Return whether `logp`, `logcdf` or `logccdf` made a node, with none of the user's code."""
+    return id(node) in _BUILT_IN
+
+
+def _noted(rv: Distribution, log: Node) -> Node:
+    if not has_users_density(rv):
+        _BUILT_IN[id(log)] = log
+    return log
 
 
 def _checked(function: str, dist: Any) -> Distribution:
@@ -21,17 +45,17 @@ def _checked(function: str, dist: Any) -> Distribution:
 def logp(rv: Distribution, value: Any) -> Node:
     """Return the log-density at `value`, as an expression."""
     is_censored = _checked("logp", rv).censoring_limits()
-    return rv.logp(rv.onto_limits(as_node(value)) if is_censored else value)
+    return _noted(rv, rv.logp(rv.onto_limits(as_node(value)) if is_censored else value))
 
 
 def logcdf(rv: Distribution, value: Any) -> Node:
     """Return log P(X ≤ value), as an expression."""
-    return _checked("logcdf", rv).logcdf(value)
+    return _noted(rv, _checked("logcdf", rv).logcdf(value))
 
 
 def logccdf(rv: Distribution, value: Any) -> Node:
     """Return log P(X > value), as an expression."""
-    return _checked("logccdf", rv).logccdf(value)
+    return _noted(rv, _checked("logccdf", rv).logccdf(value))
 
 
 def icdf(rv: Distribution, value: Any) -> Node:

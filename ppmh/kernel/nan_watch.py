@@ -5,27 +5,25 @@ from typing import Any
 import numpy as np
 
 from ppmh import math as m
-from ppmh.distributions import CustomDist, Distribution
+from ppmh.distributions import Distribution
+from ppmh.distributions.functions import has_users_density, is_built_in
+from ppmh.distributions.signs import Known, known
 from ppmh.graph import FLOAT, INT, Array, Node, as_node, toposort
 from ppmh.graph.control import CALL, all_nodes
 from ppmh.graph.traverse import descendants
+from ppmh.graph.views import View
 from ppmh.model.joint import Role, Term
+from ppmh.model.variables import variable_of
 from ppmh.proposals.base import Candidate
 from ppmh.target.dependencies import set_bits
 from ppmh.target.state import StateLayout
 from ppmh.target.target import Target
 
-_PARTIAL_OPS = {"log", "log1p", "sqrt", "power", "arcsin", "arccos"}  # NaN at some finite inputs
+_OF_NEGATIVES = {"log", "log1p", "sqrt", "power"}  # NaN only at negative inputs
+_PARTIAL_OPS = _OF_NEGATIVES | {"arcsin", "arccos"}  # NaN at some finite inputs
+_ADDING_OPS = {"named", "add", "subtract", "multiply", "sum", "where", "gather", "concatenate"}
 _RULED_OUT = -745.0  # a ratio of prior densities with a lower logarithm rounds to zero
 _BLANKS = {FLOAT: np.finfo(FLOAT).min, INT: np.iinfo(INT).min}  # for unknowns that had no part
-
-
-def _has_users_density(dist: Distribution) -> bool:
-    if isinstance(dist, CustomDist):
-        is_users = bool(dist.functions["logp"] or dist.functions["logcdf"])
-    else:
-        is_users = not type(dist).__module__.startswith("ppmh.")
-    return is_users or any(map(_has_users_density, dist.components()))
 
 
 def _written_parameters(dist: Distribution) -> list[Node]:
@@ -48,6 +46,28 @@ def _suspect_parameters(target: Target) -> dict[str, list[Node]]:
         for name, nodes in written.items()
         if (suspects := [target.rewritten(node) for node in nodes if node in partial])
     }
+
+
+def _adds_built_ins(potential: Node) -> bool:
+    """Return whether a potential only picks, weights and adds built-in densities."""
+    order, reached = toposort([potential]), {potential}
+    drawn = descendants(order, filter(variable_of, order))
+    for x in reversed(order):
+        if x in reached and x in drawn and not is_built_in(x):
+            if x.op.name not in _ADDING_OPS and not isinstance(x.op, View):
+                return False
+            reached.update(x.inputs[1:] if x.op is m.where else x.inputs)
+    are_numbers = all((x.attr < np.inf).all() for x in reached if x.is_constant)
+    return are_numbers and any(map(is_built_in, reached))
+
+
+def _partial_results(node: Node) -> list[Node]:
+    """Return the partial functions in an expression whose arguments may be out of their range."""
+
+    def is_safe(x: Node) -> bool:
+        return x.op.name in _OF_NEGATIVES and Known.NONNEGATIVE in known(x.inputs[0])
+
+    return [x for x in toposort([node]) if _is_partial(x) and not is_safe(x)]
 
 
 def _any_nan(parameters: list[Node], total: Node) -> Node:
@@ -74,9 +94,13 @@ class NanLog:
         settings = layout.settings
         self._unknowns = list(target.unknowns.values())
         self._parameters = _suspect_parameters(target)
-        self._densities = {str(node.name) for node in target.model.potentials} | {
-            name for name, variable in target.variables.items() if _has_users_density(variable.dist)
+        is_sum = {str(node.name): _adds_built_ins(node) for node in target.model.potentials}
+        self._densities = {name for name in is_sum if not is_sum[name]} | {
+            name for name, variable in target.variables.items() if has_users_density(variable.dist)
         }
+        for term in target.terms:
+            if is_sum.get(term.name) and (suspects := _partial_results(term.elements)):
+                self._parameters[term.name] = suspects
         self._names = {*self._parameters, *self._densities}
         self._fails = {t: self._failure(t) for t in target.terms if t.name in self._names}
         layout.checks += self._fails.values()

@@ -15,6 +15,10 @@ FAMILIES = {
     "StudentT": lambda a, b: pm.StudentT("y", a, lam=b, observed=Y),
     "NegativeBinomial": lambda a, b: pm.NegativeBinomial("y", a, b, observed=COUNTS),
     "Censored": lambda a, b: pm.Censored("y", pm.Weibull.dist(a, b), None, 0.9, observed=Y),
+    "Potential": lambda a, b: pm.Potential("y", pm.logp(pm.Weibull.dist(a, b), Y).sum()),
+    "weighted Potential": lambda a, b: pm.Potential(
+        "y", COUNTS * np.where(Y < 0.9, pm.logp(d := pm.Weibull.dist(a, b), Y), pm.logccdf(d, Y))
+    ),
     "CustomDist": lambda a, b: pm.CustomDist(
         "y", a, b, dist=lambda a, b, _: pm.Weibull.dist(a, b), observed=Y
     ),
@@ -43,8 +47,9 @@ def test_parameters_that_overflow_or_underflow_give_no_warning(declare):
         lambda x: pm.Censored("y", pm.Normal.dist(x**1.5), None, 0.9, observed=Y),
         lambda x: pm.Normal("y", pm.math.sqrt(x) * np.arange(500) / 500, observed=np.ones(500)),
         lambda x: pm.CustomDist("y", x, logp=lambda y, x: pm.math.log(x * y) - x, observed=Y),
+        lambda x: pm.Potential("y", pm.logp(pm.Normal.dist(x**1.5, np.exp(x)), Y)),
     ],
-    ids=["scale", "component", "rows that are summed away", "own density"],
+    ids=["scale", "component", "rows that are summed away", "own density", "potential"],
 )
 def test_a_nan_of_the_users_is_reported(declare):
     with pm.Model():
