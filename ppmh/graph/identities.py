@@ -39,8 +39,8 @@ def _subtract(x: Node, y: Node) -> Node | None:
         return x
     if _is(x, 0):
         return -y
-    if _is(x, 1) and y.op is ew.sigmoid:
-        return ew.sigmoid(-y.inputs[0])
+    if _is(x, 1) and y.op in (ew.sigmoid, ew.ndtr):
+        return y.op(-y.inputs[0])
     return x + y.inputs[0] if y.op is ew.negative else None
 
 

@@ -87,8 +87,16 @@ def _lengths(nodes: Any) -> tuple[int, ...]:
     return tuple(int(node) for node in nodes)
 
 
+def _counts_back(index: Any) -> bool:
+    return (
+        isinstance(index, Node) and index.is_constant and index.ndim > 0 and (index.attr < 0).any()
+    )
+
+
 def _key(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
     """Return the index as NumPy writes it."""
+    # `check_codes` has refused negative codes, so these were a list, as in `x[[0, -1]]`.
+    indices = [x.attr.tolist() if _counts_back(x) else x for x in indices]
     if hasattr(op, "idx_list"):
         return tuple(indices_from_subtensor(list(indices), op.idx_list))
     return tuple(indices)

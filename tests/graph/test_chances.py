@@ -166,3 +166,10 @@ def test_a_probit_with_an_outlier():
 def test_the_compiled_normal_tails():
     x, at = placeholder("x"), np.r_[-np.inf, Z, np.linspace(-40, 37, 200), np.inf, np.nan]
     assert_allclose(Function([x], [m.log_ndtr(x)])(at)[0], PROBIT(at), rtol=1e-12)
+
+
+def test_a_beta_regression_with_a_probit_link():
+    z, at = placeholder("z"), 12.0
+    p = m.invprobit(z)
+    exact = stats.beta.logpdf(0.3, 5 * special.ndtr(at), 5 * special.ndtr(-at))
+    assert_allclose(pm.logp(pm.Beta.dist(mu=p, nu=5), 0.3).eval({z: at}), exact)

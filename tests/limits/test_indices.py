@@ -226,6 +226,7 @@ def test_a_negative_code_is_refused(library, lookup):
         sampled(model=model)
 
 
+@pytest.mark.filterwarnings("error:ppmh cannot translate")
 @pytest.mark.parametrize("library", ["ppmh", "pymc"])
 def test_a_short_list_counts_from_the_end(library):
     own = pytest.importorskip(library)
