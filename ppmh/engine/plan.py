@@ -23,6 +23,7 @@ from ppmh.model.reuse import reused
 from ppmh.proposals.base import flatten
 from ppmh.proposals.jumps.mode_jump import ModeJump
 from ppmh.proposals.jumps.modes import Modes
+from ppmh.proposals.structured.switching import Switching
 from ppmh.search.climbing import Climber
 from ppmh.search.space import Space
 from ppmh.target.point import Point
@@ -152,7 +153,10 @@ class ModelPlan(Plan):
 
     @cached_property
     def space(self) -> Space:
-        return Space(self._parts[0])
+        """Sub-models have jumps of their own, so the search need not take them for modes."""
+        target, steps = self._parts[:2]
+        switching = (each for each in steps if isinstance(each.proposal, Switching))
+        return Space(target, {x for each in switching for x in each.variables})
 
     @cached_property
     def climber(self) -> Climber | None:

@@ -1,5 +1,6 @@
 """One search, from started chains to the modes and better starts."""
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppmh.black_boxes.forgiving import Forgiving
+from ppmh.black_boxes.rows import rows_of
 from ppmh.compiler import Machine
 from ppmh.graph import INT, Array, Node, inputs_of
 from ppmh.graph.control import KEY
@@ -22,6 +24,7 @@ from ppmh.search.space import Reference
 # The first round. Work is counted in additions, of which 1e10 take about a second.
 _FIRST_EVALUATIONS, _FIRST_WORK, _FEWEST_EVALUATIONS = 1500, 4e6, 200
 _FIRST_CALLS, _CALLS_PER_UNKNOWN, _MOST_FIRST_CALLS = 400, 400, 12_000
+_FEW_BOXES = 4  # with more, a search that cannot afford a quarter of its evaluations is left out
 # With several peaks, each further round doubles the effort, up to these limits.
 _MOST_CALLS_TIMES = 16
 _RUGGED_WORK, _MOST_WORK, _MOST_EVALUATIONS = 2e10, 3e11, 3e6
@@ -73,7 +76,10 @@ class Search:
         self.found = Exploration(space, self.land, reference, rng)
         if self.land.is_costly:
             calls = _FIRST_CALLS + _CALLS_PER_UNKNOWN * (1 if space.has_gradient else space.size)
-            self.planned = effort * min(calls, _MOST_FIRST_CALLS)
+            # One evaluation calls every box and every row, where a chain's move calls one.
+            each = sum(math.prod(rows_of(box)) for box in space.target.boxes)
+            self.planned = effort * min(calls, _MOST_FIRST_CALLS / max(each, 1))
+            self.is_affordable = each <= _FEW_BOXES or self.planned > calls / 4
             self.rugged = self.most = _MOST_CALLS_TIMES * self.planned
         else:
             work = max(_FIRST_EVALUATIONS * climber.density_cost, _FIRST_WORK)
@@ -85,7 +91,7 @@ class Search:
 
     @np.errstate(all="ignore")
     def run(self) -> Findings:
-        if self.land.is_costly and not self._allow_for_noise():
+        if self.land.is_costly and not (self.is_affordable and self._allow_for_noise()):
             return Findings()
         self._explore()
         peaks = self.found.peaks
@@ -140,6 +146,8 @@ class Search:
 
     def _has_shelf(self, log_masses: Array, distances: Array) -> bool:
         """Whether the draws from the reference show mass far from every peak."""
+        if self.space.target.recentrings:  # a funnel's bulk is far from its peak, and easy to reach
+            return False
         log_weights = self.found.screened[1]
         far = np.where(distances > _FAR**2 + 10 * self.space.size, log_weights, -np.inf)
         return bool(log_sum(far) > log_sum(log_masses) + np.log(_LEAST_SHELF * len(far)))
@@ -185,6 +193,8 @@ class Search:
 
     def _placed(self, points: Array, sure: Array) -> dict[Node, Array]:
         """Return coordinates for the chains: these points, or `sure` where they are far lower."""
+        if self.space.is_conditional:  # other held values may favour other modes
+            return {}
         heights = self.land.heights(np.vstack([points, sure]))
         points = np.where(heights[:-1, None] > heights[-1] - 10 - 2 * len(sure), points, sure)
         held = {x: np.repeat(value[None], len(points), axis=0) for x, value in self.held.items()}

@@ -1,6 +1,6 @@
 """The target as a function of one real vector, and the prior as a distribution over that."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -27,23 +27,25 @@ _REACHES = np.array([0.3, 1.0, 3.0, 10.0, 30.0, 100.0])  # around a start, in un
 class Space:
     """Real coordinates as one vector, with each re-centring in its first, non-centred form.
 
-    Discrete unknowns are summed out where they can be. The others are `held` at given values.
+    Discrete unknowns are summed out where they can be. The others, and the `kept` variables, are
+    `held` at given values.
     """
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, kept: Collection[Node] = ()) -> None:
         self.target, self.layout = target, StateLayout(target)
         unknowns = target.unknowns.values()
         self.unknowns = [u for u in unknowns if u.value.dtype == FLOAT and u.coordinate.size]
         self.coordinates = [unknown.coordinate for unknown in self.unknowns]
         self.size, real = sum(x.size for x in self.coordinates), target.mask(self.coordinates)
-        linked = (
+        linked = [
             unknown
             for unknown in unknowns
             if target.mask(term.total for term in target.terms_of([unknown.coordinate])) & real
-        )
-        self.summed = summable(self.layout, linked)
+        ]
+        self.summed = summable(self.layout, (x for x in linked if x.variable.node not in kept))
         moving = {*self.coordinates, *(each.variable for each in self.summed)}
         self.held = [x for x in target.coordinates if x not in moving]
+        self.is_conditional = any(x.coordinate not in moving for x in linked if x.coordinate.size)
         angles = [
             np.full(u.coordinate.size, isinstance(u.transform, Circular)) for u in self.unknowns
         ]

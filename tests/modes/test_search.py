@@ -291,3 +291,15 @@ def test_progress_names_the_stage_the_calls_and_the_time(monkeypatch, capsys):
     lines = capsys.readouterr().err.splitlines()
     for stage, line in zip(("Searching for modes", "Warming up", "Sampling"), lines, strict=True):
         assert stage in line and " calls" in line and "0:00:" in line
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_held_counts_do_not_gather_the_chains_in_one_mode(seed):
+    """Given the counts' starts, one sign of `x` has all the mass. In truth each has half."""
+    with pm.Model():
+        x = pm.Normal("x", 0, 3)
+        pm.Normal("y", x**2, 0.2, observed=4.0)
+        pm.Poisson("z", np.exp(1.5 * x), shape=50)
+        with warnings.catch_warnings(action="ignore"):
+            result = pm.sample(200, **QUIET | {"random_seed": seed, "chains": 16})
+    assert 0 < (result.posterior["x"] > 0).mean() < 1

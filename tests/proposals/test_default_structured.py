@@ -285,3 +285,7 @@ def test_labels_and_change_times_switch_nothing_off():
         rate = pm.math.switch(np.arange(20) <= time, pm.Normal("early"), pm.Normal("late"))
         pm.Normal("b", rate, observed=np.zeros(20))
     assert not any("structured" in type(x.proposal).__module__ for x in assign(model, None))
+
+
+def test_the_search_does_not_take_sub_models_for_modes():
+    assert not plan_for(one_rate_or_two(pm), None, 4).space.summed
