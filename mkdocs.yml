@@ -31,6 +31,7 @@ nav:
   - Model:
       - models.md
       - distributions.md
+      - dynamics.md
       - black-boxes.md
       - prediction.md
   - Sample:
@@ -40,6 +41,8 @@ nav:
       - long-runs.md
       - modes.md
       - tempering.md
+      - evidence.md
+      - discrete.md
   - Propose:
       - default-proposal.md
       - proposals.md
