@@ -45,7 +45,7 @@ def stop_after(monkeypatch, blocks):
 
 @pytest.mark.parametrize("keep", [False, True])
 def test_stopping_in_warm_up_and_in_sampling_changes_nothing(path, keep):
-    options = {"draws": 600, "tune": 400, "discard_tuned_samples": not keep}
+    options = {"draws": 600, "tune": 400, "discard_tuned_samples": not keep, "mode_search": False}
     counter = Density()
     whole = boxed(counter, **options)
     first = boxed(Density(stop=counter.calls // 4), checkpoint=path, **options)
@@ -56,6 +56,12 @@ def test_stopping_in_warm_up_and_in_sampling_changes_nothing(path, keep):
     last = Density()
     assert_same(boxed(last, checkpoint=path, **options), whole)
     assert last.calls < counter.calls // 3
+
+
+def test_stopping_in_the_search_for_modes_changes_nothing(path):
+    options = {"draws": 100, "tune": 100}
+    assert length(boxed(Density(stop=300), checkpoint=path, **options)) == 0
+    assert_same(boxed(Density(), checkpoint=path, **options), boxed(Density(), **options))
 
 
 @pytest.mark.parametrize("options", [{}, {"tune": 120, "thin": 7, "discard_tuned_samples": False}])
