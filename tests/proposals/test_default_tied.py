@@ -213,3 +213,20 @@ def test_discrete_starts_differ_between_chains():
         ]
         starts = fit(1, tune=0, step=steps, compute_convergence_checks=False)
     assert all(len(np.unique(starts[name][:, 0], axis=0)) == 4 for name in ("z", "k"))
+
+
+def test_a_wide_uniform_prior_keeps_every_factor_of_a_product():
+    with pm.Model():
+        a, b = pm.DiscreteUniform("a", 1, 150), pm.DiscreteUniform("b", 1, 150)
+        pm.DiracDelta("product", a * b, observed=360)
+        draws = pm.sample(random_seed=1, quiet=True).posterior["a"].values
+    factors = [k for k in range(3, 151) if 360 % k == 0]
+    assert np.unique(draws).tolist() == factors
+    assert_mean(draws, np.mean(factors))
+
+
+def test_factors_too_many_to_list_are_reported():
+    with pm.Model(), pytest.warns(pm.ConvergenceWarning):
+        a, b = pm.DiscreteUniform("a", 1, 300), pm.DiscreteUniform("b", 1, 300)
+        pm.DiracDelta("product", a * b, observed=360)
+        pm.sample(random_seed=1, quiet=True)

@@ -145,7 +145,7 @@ class Search:
 
     def listed(self, vector: Array, free: Array, effort: float) -> Array:
         """Return the vector with a likely state in each group that is small enough to list."""
-        rows, scores = likely_states(self.ties, self.values, vector, free, self.rng, effort)
+        rows, scores = likely_states(self.ties, self.values, vector, free, self.rng, effort, True)
         return np.where(np.isfinite(scores[0, self.groups]), rows[0], vector)
 
     def _broken(self, factors: Array) -> Array:
@@ -183,7 +183,9 @@ class Search:
         turns = rank_within(groups, self.rng.random(len(groups)), ~suspects)
         sizes = np.maximum(np.bincount(groups, suspects).astype(int), 1)
         doubted = (np.bincount(groups, suspects) > 0)[groups]
-        rows, scores = likely_states(self.ties, self.values, vector, doubted, self.rng, _EFFORTS[0])
+        rows, scores = likely_states(
+            self.ties, self.values, vector, doubted, self.rng, _EFFORTS[0], True
+        )
         are_rivals = scores[:attempts] - factors @ self.by_group > log_odds
         found = list(np.where(are_rivals[:, groups], rows[:attempts], vector))
         for attempt in range(min(attempts, 3 * sizes.max())):

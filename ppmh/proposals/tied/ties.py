@@ -31,6 +31,7 @@ from ppmh.proposals.tied.linear import Sums
 Values = dict[Node, Array]  # by coordinate, each with a leading axis of points
 
 STEEP = 4.0  # a fall in log-density that single moves are slow to cross
+_NEGLIGIBLE = 10.0  # a fall that leaves almost no mass
 _PROBED_ELEMENTS, _FEWEST_PROBES, _MOST_PROBES = 200_000, 8, 256
 _NARROW = 64  # a range that guesses cover evenly
 
@@ -173,14 +174,25 @@ class Ties:
             *(m.broadcast_to(x, unknown.value.shape) for x in ends),
         ]
 
+    def _spans_range(self, unknown: Unknown) -> Node:
+        """Return where a prior has mass at both ends of its range, as a uniform one does."""
+        if unknown.dist.event_shape or unknown.dist.has_user_code:
+            return as_node(np.zeros(unknown.value.shape, bool))
+        centre, *ends = self._range(unknown)
+        middle, lower, upper = (
+            unknown.dist.logp(m.cast(m.clip(x, -1e15, 1e15), unknown.value.dtype))
+            for x in (centre, *ends)
+        )
+        return m.minimum(lower, upper) > middle - _NEGLIGIBLE
+
     @cached_property
     def ranges(self) -> list[Node]:
-        """The elements' typical, lowest and highest values, as vectors. NaN if a box sets them."""
-        each = [self._range(x) for x in self.elements.leaders]
+        """Vectors of `_range` and `_spans_range` for the elements. NaN if a box sets them."""
+        each = [[*self._range(x), self._spans_range(x)] for x in self.elements.leaders]
         each = [
             x
             if self._hidden.isdisjoint(toposort(x))
-            else [as_node(np.full(x[0].shape, np.nan))] * 3
+            else [as_node(np.full(x[0].shape, np.nan))] * len(x)
             for x in each
         ]
         return self._following(
