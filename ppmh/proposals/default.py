@@ -15,7 +15,12 @@ from ppmh.proposals.elementwise.fixed_total import Exchange
 from ppmh.proposals.elementwise.gap_jumps import GapJumps, has_mixed_gaps
 from ppmh.proposals.elementwise.gibbs import MOST_VALUES_TO_WEIGH, Gibbs, known_range
 from ppmh.proposals.elementwise.integer_walk import IntegerWalk
-from ppmh.proposals.elementwise.prior_draws import ComponentJumps, PriorJumps, needs_jumps
+from ppmh.proposals.elementwise.prior_draws import (
+    ComponentJumps,
+    PriorJumps,
+    has_compiled_draws,
+    needs_jumps,
+)
 from ppmh.proposals.gradient.hamiltonian import Hamiltonian
 from ppmh.proposals.steps.moves import move_across_steps
 from ppmh.proposals.structured.rules import linked_elements, summed_out
@@ -37,7 +42,10 @@ class Discrete(Proposal):
         few = ends is not None and (ends[1] - ends[0]).max() < MOST_VALUES_TO_WEIGH
         if few:
             return (IntegerWalk() if block.calls_python else Gibbs()).bind(block)
-        return (PriorJumps() if needs_jumps(unknown.dist) else IntegerWalk()).bind(block)
+        # Without a known range, only a draw from the prior can reach a distant mode.
+        unbounded = ends is None and has_compiled_draws(unknown.dist)
+        jumps = unbounded or needs_jumps(unknown.dist)
+        return (PriorJumps() if jumps else IntegerWalk()).bind(block)
 
 
 class _ThroughBlackBoxes(Hamiltonian):
@@ -76,12 +84,12 @@ def _between_components(choice: Choice) -> None:
 
 # A rule that claims some of a kind of unknowns goes before the one that takes all the rest.
 RULES: list[Callable[[Choice], None]] = [
+    move_across_steps,
     switched_unknowns,
     linked_elements,
     move_ties,
     _each_discrete,
     _behind_black_boxes,
-    move_across_steps,
     _smooth,
     summed_out,
     _between_components,

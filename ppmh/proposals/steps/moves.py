@@ -78,7 +78,7 @@ class _JointWalk(AdaptiveWalk):
 
 def move_across_steps(choice: Choice) -> None:
     """Take the unknowns with steps from the Hamiltonian move, whose every path they would end."""
-    variables = choice.continuous()
+    variables = [x for x in choice.continuous() if x not in choice.costly]
     if not (variables and may_have_steps(choice.model, variables)):
         return
     with np.errstate(all="ignore"):
