@@ -124,10 +124,12 @@ class Run:
         return {name: records[x][:, : self.drawn] for name, x in self.recorded[group].items()}
 
     def attrs(self) -> dict[str, Any]:
+        modes = getattr(self.plan, "modes", None)
         return {
             "sampling_time": time.perf_counter() - self.began,
             "tuning_steps": self.warm_up.done,
             "transitions_per_draw": self.warm_up.sweeps * self.settings.thin,
+            "lacks_modes": int(modes is not None and not modes.is_complete),
         }
 
     @contextmanager

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit
 
 from ppmh.graph import Array
 from ppmh.results.rank_diagnostics import mean_ess
@@ -28,6 +27,8 @@ class Bridge:
     """
 
     def __init__(self, posterior: Array, reference: Array) -> None:
+        from scipy.special import expit
+
         finite = posterior[np.isfinite(posterior)]
         middle = np.median(finite) if finite.size else 0.0
         # A ratio that is NaN counts as a point where only its own end has a density.

@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from ppmh.graph import Array
 from ppmh.graph.elementwise import LOG_ROOT_TWO_PI
@@ -25,6 +24,8 @@ class _Cells:
     """A density for one integer plus uniform noise, which is level within each cell."""
 
     def __init__(self, values: Array) -> None:
+        from scipy.special import ndtr
+
         seen = np.unique(values)
         if len(seen) > _MOST_CELLS:
             seen = np.quantile(values, ndtr(np.linspace(-4, 4, _MOST_CELLS // 2)), method="nearest")
@@ -34,9 +35,13 @@ class _Cells:
         self.log_densities = np.log(np.diff(self.shares) / np.diff(self.edges))
 
     def scores(self, values: Array, noise: Array) -> Array:
+        from scipy.special import ndtri
+
         return ndtri(np.interp(values + noise - 0.5, self.edges, self.shares, np.nan, np.nan))
 
     def values(self, scores: Array) -> tuple[Array, Array]:
+        from scipy.special import ndtr
+
         shares = ndtr(scores)
         cells = np.searchsorted(self.shares[1:-1], shares)
         values = np.rint(np.interp(shares, self.shares, self.edges))

@@ -114,7 +114,10 @@ def evidence(
         whole = integral(integrand, posterior)
 
     log, error = whole.log - mass.log, math.hypot(whole.error, mass.error)
-    if doubts := whole.doubts + mass.doubts:
+    doubts = whole.doubts + mass.doubts
+    if getattr(result, "posterior", result).attrs.get("lacks_modes"):
+        doubts += ("the search for modes was incomplete, so raise `mode_search`",)
+    if doubts:
         warn(f"The log evidence {log:.2f} ± {error:.2g} cannot be trusted: {'; '.join(doubts)}.")
     return Evidence(log, error, doubts)
 

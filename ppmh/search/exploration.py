@@ -124,7 +124,7 @@ class Exploration:
             self.peaks.joined(ends),
             np.append(self.hits, np.full(len(ends.heights), worth)),
         )
-        masses = peaks.log_masses
+        masses = peaks.log_masses * (not self.space.is_conditional)
         # The rough scales can be off by a factor in every coordinate.
         left = np.flatnonzero(masses > masses.max(initial=-np.inf) - 15 - self.space.size)
         left, distinct = left[np.argsort(-peaks.heights[left], kind="stable")], list[int]()

@@ -146,7 +146,8 @@ class Search:
 
     def _has_shelf(self, log_masses: Array, distances: Array) -> bool:
         """Whether the draws from the reference show mass far from every peak."""
-        if self.space.target.recentrings:  # a funnel's bulk is far from its peak, and easy to reach
+        # A funnel's bulk is far from its peak, and easy to reach.
+        if self.space.target.recentrings or self.space.is_conditional:
             return False
         log_weights = self.found.screened[1]
         far = np.where(distances > _FAR**2 + 10 * self.space.size, log_weights, -np.inf)
@@ -155,6 +156,8 @@ class Search:
     def _fit(self) -> Modes:
         size, reference, peaks = self.space.size, self.reference, self.found.peaks
         factors, log_masses = laplace(self.land, peaks, reference)
+        if self.space.is_conditional:  # other held values may favour any of them
+            log_masses = np.full_like(log_masses, log_masses.max())
         room = int(np.clip(_JUMP_WORK / factors[0].size, 4, MOST_PEAKS))
         kept = np.argsort(-log_masses, kind="stable")[:room]
         shares = np.exp(log_masses - log_sum(log_masses))
@@ -174,7 +177,7 @@ class Search:
                 np.arange(len(kept) + 1),
                 modes.periodic,
             )
-        if len(modes.weights) == 1:
+        if len(modes.weights) == 1 or self.space.is_conditional:
             return modes
         affordable = 0 if self.land.is_costly else _FIRST_WORK / self.climber.cost
         draws = int(np.clip(affordable, *_IMPORTANCE_DRAWS))

@@ -303,3 +303,31 @@ def test_held_counts_do_not_gather_the_chains_in_one_mode(seed):
         with warnings.catch_warnings(action="ignore"):
             result = pm.sample(200, **QUIET | {"random_seed": seed, "chains": 16})
     assert 0 < (result.posterior["x"] > 0).mean() < 1
+
+
+def test_a_mode_that_a_held_count_disfavours_is_reported():
+    with pm.Model(), pytest.warns(pm.ConvergenceWarning) as caught:
+        n, x = pm.Poisson("n", 300), pm.Normal("x", 1, 3)
+        pm.Normal("square", x * x, 0.02, observed=4.0)
+        pm.Normal("total", n + 5 * x, 2, observed=310.0)
+        pm.sample(**QUIET)
+    assert any("2 modes" in str(each.message) for each in caught)
+
+
+def test_an_unbounded_integer_reaches_both_its_modes():
+    with pm.Model():
+        k = pm.NegativeBinomial("k", mu=100, alpha=2)
+        pm.Normal("y", abs(k - 150), 1, observed=60.0)
+        draws = pm.sample(4000, **QUIET).posterior["k"].values
+    grid = np.arange(400)
+    weights = stats.nbinom.pmf(grid, 2, 2 / 102) * stats.norm.pdf(abs(grid - 150) - 60)
+    assert_mean(draws > 150, weights[grid > 150].sum() / weights.sum())
+
+
+def test_the_evidence_is_doubted_where_modes_are_missing():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("x", 0.1, 1, shape=8) ** 2, 0.1, observed=np.full(8, 4.0))
+        with pytest.warns(pm.ConvergenceWarning):
+            result = pm.sample(**QUIET)
+        with pytest.warns(pm.ConvergenceWarning, match="search for modes was incomplete"):
+            pm.evidence(result, random_seed=1)
