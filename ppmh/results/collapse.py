@@ -69,7 +69,7 @@ def collapsed(target: Joint, draws: Mapping[str, Array]) -> dict[str, float]:
                     found[unknown.name] = float(ends[near[row]][0])
         if unknown.name not in found and widest and (values > 0).all():
             last = len(values) - 1  # a precision grows as a scale shrinks
-            for limit, near in (0.0, values[last] < widest), (np.inf, values[last] * widest > 1):
+            for limit, near in (0.0, values[last] < widest), (np.inf, values[last] > 1 / widest):
                 if near.any() and _fits_exactly(plain(), node, inputs(last), limit, widths):
                     found[unknown.name] = limit
     return found
