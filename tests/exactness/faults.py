@@ -81,13 +81,13 @@ def skip_the_paths_back(monkeypatch):
     )
 
 
-def bounce_too_hard(monkeypatch):
-    """A path leaves a wall faster than it came, which gains volume."""
+def bounce_too_softly(monkeypatch):
+    """A path leaves a wall more slowly than it came, which loses volume."""
     kicked = Reflection.kicked
 
     def faulty(self, start, position, pull, before, after):
         velocity, bounced = kicked(self, start, position, pull, before, after)
-        return velocity + (velocity - after) / 4, bounced
+        return velocity - (velocity - after) / 4, bounced
 
     monkeypatch.setattr(Reflection, "kicked", faulty)
 

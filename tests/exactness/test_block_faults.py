@@ -30,7 +30,7 @@ def keep_the_old_results_of_calls(monkeypatch):
     ("fault", "build"),
     [
         (drop_the_frames_jacobian, block_cases.rows_with_two_levels_of_leaders),
-        (faults.drop_hastings_term, block_cases.rows_with_parents),
+        (faults.drop_hastings_term, block_cases.slices_in_separate_boxes),
         (give_all_groups_one_colour, block_cases.rows_tied_by_their_prior),
         (keep_the_old_results_of_calls, block_cases.slices_in_separate_boxes),
     ],

@@ -37,7 +37,7 @@ def test_a_matrix_shows(fault, build, finding, monkeypatch):
         (jump_cases.drop_the_mixtures_ratio, jump_cases.jumps_between_bounded_modes, CHANGED),
         (jump_cases.drop_the_change_of_volume, jump_cases.jumps_under_recentring, CHANGED),
         (jump_cases.take_the_likeliest_labels, jump_cases.jumps_with_labels, CHANGED),
-        (faults.bounce_too_hard, rough_cases.walls_with_corners, CHANGED),
+        (faults.bounce_too_softly, rough_cases.walls_with_corners, CHANGED),
         (faults.judge_rows_without_jacobians, rough_cases.steps_in_a_simplex, CHANGED),
         (faults.walk_farther_up_than_down, rough_cases.change_times, CHANGED),
         (faults.give_two_chains_one_key, proposal_cases.conditional_distribution, SHARED),

@@ -23,4 +23,4 @@ def test_names_change_neither_the_code_nor_the_draws(monkeypatch):
         return [posterior[name].values for name in names]
 
     np.testing.assert_array_equal(draws(NAMES[::-1]), draws([f"v{i}" for i in range(len(NAMES))]))
-    assert len(texts) == 2 and texts[0] == texts[1]
+    assert texts and texts[: len(texts) // 2] == texts[len(texts) // 2 :]

@@ -172,7 +172,9 @@ def test_a_noisy_likelihood_gives_the_exact_posterior_with_steps_of_full_length(
 
     with pm.Model():
         pm.Potential("fit", pm.BlackBox(estimate, pm.Normal("t", 0, 1), rng=True))
-        result = pm.sample(6000, step=pm.MetropolisHastings(proposal=proposal), **QUIET, **MOVES_ONLY)
+        result = pm.sample(
+            6000, step=pm.MetropolisHastings(proposal=proposal), **QUIET, **MOVES_ONLY
+        )
     draws = result.posterior["t"].values
     assert_moments(draws, 0.5, 0.5)
     assert len(set(calls)) == len(calls) <= 4 * (1 + result.posterior.attrs["tuning_steps"] + 6000)

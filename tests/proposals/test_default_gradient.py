@@ -176,7 +176,7 @@ def two_modes(weight):
 @pytest.mark.parametrize("weight", [0.5, 1e-6])
 def test_a_chain_in_another_mode_is_kept_and_reported(weight):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        x = fit(**two_modes(weight), compute_convergence_checks=True)["x"].values
+        x = fit(**two_modes(weight), compute_convergence_checks=True, mode_search=False)["x"].values
     assert any(re.search("disagree.*`temperatures`", str(each.message)) for each in caught)
     assert_moments(x[:1], -30, 0.01**2)
     assert_moments(x[1:], 30, 1)

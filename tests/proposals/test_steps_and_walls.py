@@ -136,7 +136,7 @@ def test_the_narrow_ends_of_a_curved_ridge_are_reached_without_divergences():
     with pm.Model():
         x = pm.Normal("x")
         pm.Potential("ridge", -0.5 * ((pm.Flat("y") - x**2) / 0.1) ** 2)
-        results = [sample(random_seed=seed) for seed in range(3)]
+        results = [sample(draws=4000, random_seed=seed) for seed in range(3)]
     for result in results:
         assert result.sample_stats["diverging"].mean() < 0.005
         assert_moments(result.posterior["x"] ** 2, 1, 2)

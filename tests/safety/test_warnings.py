@@ -248,7 +248,7 @@ def test_divergences_in_a_funnel_warn():
     with pm.Model():
         v, x = pm.Normal("v", 0, 3), pm.Flat("x", shape=2)
         pm.Potential("hidden from re-centring", -0.5 * (x / np.exp(v)) ** 2 - v)
-        result, messages = sampled(1000)
+        result, messages = sampled(1000, mode_search=False)
     count = int(result.sample_stats["diverging"].sum())
     assert f"{count} of 4000 draws had divergences" in str(messages)
 

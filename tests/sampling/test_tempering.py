@@ -59,10 +59,10 @@ def test_a_mode_narrower_than_the_one_that_warm_up_saw():
     assert_mean(x[..., 0] > 0, 0.75)
 
 
-def test_without_tempering_the_larger_mode_is_never_found():
+def test_without_tempering_or_a_search_the_larger_mode_is_never_found():
     with pm.Model():
         as_potential()
-        assert (pm.sample(**QUIET).posterior["x"] < 0).all()
+        assert (pm.sample(mode_search=False, **QUIET).posterior["x"] < 0).all()
 
 
 @pytest.mark.parametrize("proposal", [None, pm.proposals.RandomWalk(scale=1.0)])
@@ -74,7 +74,7 @@ def test_a_function_gets_its_weights_with_one_call_per_move(proposal):
         return two_modes(x)
 
     options = {"proposal": proposal, "vectorized": True, "temperatures": 10, "chains": 8}
-    result = pm.mh_sample(logp, SMALLER, 2500, **options, **QUIET)
+    result = pm.mh_sample(logp, SMALLER, 2500, mode_search=False, **options, **QUIET)
     assert_two_modes(result)
     np.testing.assert_allclose(result.sample_stats["lp"], two_modes(result.posterior["x"].values))
     assert sum(rows) <= 8 * (1 + 10 * (2500 + result.posterior.attrs["tuning_steps"]))
