@@ -1,6 +1,7 @@
 """Everything about a run that does not depend on its seed or length, compiled."""
 
 import gc
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -23,6 +24,7 @@ from ppmh.model.reuse import reused
 from ppmh.proposals.base import flatten
 from ppmh.proposals.jumps.mode_jump import ModeJump
 from ppmh.proposals.jumps.modes import Modes
+from ppmh.proposals.steps.moves import ElementWalk
 from ppmh.proposals.structured.switching import Switching
 from ppmh.search.climbing import Climber
 from ppmh.search.space import Space
@@ -160,7 +162,11 @@ class ModelPlan(Plan):
 
     @cached_property
     def climber(self) -> Climber | None:
-        """The search's program, unless the graph rules out a second mode."""
+        """The search's program, unless the graph rules out a second mode or the moves find them."""
+        # The peaks of independent rows combine in countless ways, and their walk jumps among each.
+        walks = (each for each in self.kernel.proposals if isinstance(each, ElementWalk))
+        if any(each.rows.count < math.prod(each.rows.shape) for each in walks):
+            return None
         with _building():
             return None if self.space.has_one_mode else Climber(self.space)
 

@@ -331,3 +331,11 @@ def test_the_evidence_is_doubted_where_modes_are_missing():
             result = pm.sample(**QUIET)
         with pytest.warns(pm.ConvergenceWarning, match="search for modes was incomplete"):
             pm.evidence(result, random_seed=1)
+
+
+@pytest.mark.parametrize(("trials", "is_searched"), [(1, True), (6, False)])
+def test_independent_change_times_are_left_to_their_walk(trials, is_searched):
+    with pm.Model() as model:
+        when, rise = pm.Uniform("when", 0, 9, shape=(trials, 1)), pm.Normal("rise")
+        pm.Normal("y", rise * (when < np.arange(10)), observed=np.ones((trials, 10)))
+    assert (plan_for(model, None, 4).climber is not None) == is_searched
