@@ -163,7 +163,7 @@ class Search:
         shares = np.exp(log_masses - log_sum(log_masses))
         self.found.overflows |= shares[kept].sum() < 1 - _DOUBTFUL / 10
         # Laplace's error grows with the dimension.
-        kept = kept[log_masses[kept] > log_masses.max() - 10 - size / 2]
+        kept = kept[~(log_masses[kept] < log_masses.max() - 10 - size / 2)]
         places, weights, periodic = peaks.places[kept], shares[kept], self.space.periodic
         modes = Modes(
             places, mirrored(places, factors[kept]), weights, np.arange(len(kept)), periodic

@@ -132,7 +132,8 @@ def integer_walk_on_independent_elements():
 @case
 def integer_walk_under_an_unknown_bound():
     n = pm.DiscreteUniform("n", 1, 3)
-    steps = [pm.MetropolisHastings([x]) for x in (n, pm.Binomial("k", n, 0.4))]
+    k = pm.Binomial("k", n, 0.4)
+    steps = [pm.MetropolisHastings([n]), pm.MetropolisHastings([k], IntegerWalk())]
     return Case([range(1, 4), range(4)], lambda n, k: stats.binom.pmf(k, n, 0.4), steps)
 
 
@@ -140,7 +141,11 @@ def integer_walk_under_an_unknown_bound():
 def index_that_can_be_out_of_range():
     table = np.array([0.3, 1.0, 2.5])
     pm.Normal("y", pm.math.take(table, pm.Poisson("k", 2.0)), 1, observed=1.5)
-    return Case([range(3)], lambda k: stats.poisson.pmf(k, 2) * stats.norm.pdf(1.5, table[k]))
+    return Case(
+        [range(3)],
+        lambda k: stats.poisson.pmf(k, 2) * stats.norm.pdf(1.5, table[k]),
+        pm.MetropolisHastings(proposal=IntegerWalk()),
+    )
 
 
 @case

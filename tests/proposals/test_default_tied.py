@@ -230,3 +230,17 @@ def test_factors_too_many_to_list_are_reported():
         a, b = pm.DiscreteUniform("a", 1, 300), pm.DiscreteUniform("b", 1, 300)
         pm.DiracDelta("product", a * b, observed=360)
         pm.sample(random_seed=1, quiet=True)
+
+
+def test_prior_jumps_keep_to_an_unknown_bound_and_to_a_table():
+    table = np.array([0.3, 1.0, 2.5])
+    with pm.Model():
+        n, index = pm.DiscreteUniform("n", 1, 3), pm.Poisson("index", 2.0)
+        k = pm.Binomial("k", n, 0.4)
+        pm.Normal("y", pm.math.take(table, index), 1, observed=1.5)
+        steps = [pm.MetropolisHastings([x]) for x in (n, k, index)]
+        draws = pm.sample(20_000, step=steps, random_seed=1, quiet=True).posterior
+    weights = np.array([1, 2, 2]) * np.exp(-0.5 * (1.5 - table) ** 2)
+    assert_mean(draws["index"], weights @ np.arange(3) / weights.sum())
+    assert_mean(draws["n"], 2)
+    assert_mean(draws["k"] == 0, np.mean(0.6 ** np.arange(1, 4)))
