@@ -76,7 +76,8 @@ def test_a_variable_that_bounds_another(proposal):
         below = pm.Uniform("below", 0, top)
         weights = pm.Dirichlet("weights", [1.0, 2.0, 3.0])
         steps = [MetropolisHastings(top, proposal), MetropolisHastings([below, weights])]
-        draws = pm.sample(3000, step=steps, cores=1, **QUIET).posterior
+        # Chains seldom enter the upper tail, so a short run understates the variance's error.
+        draws = pm.sample(12_000, step=steps, cores=1, **QUIET).posterior
     assert_moments(draws["top"], 1.5, 0.75)
     assert_quantiles(draws["below"] / draws["top"], stats.uniform.ppf)
     assert_mean(draws["weights"], np.array([1, 2, 3]) / 6)
